@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LOCKSTEP_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_PRECOMPILE "Precompile the LibTorch headers" ON)
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA and NCCL path: AUTO, ON or OFF")
+set_property(CACHE LOCKSTEP_CUDA PROPERTY STRINGS AUTO ON OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+include(Dependencies)
+include(Targets)
+
+# Each layer uses only those before it.
+add_subdirectory(runtime)
+add_subdirectory(collectives)
+add_subdirectory(io)
+add_subdirectory(trainers)
+add_subdirectory(models)
+add_subdirectory(cli)
+
+add_library(lockstep INTERFACE)
+add_library(lockstep::lockstep ALIAS lockstep)
+target_link_libraries(lockstep INTERFACE lockstep_models)
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(benchmarks)
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

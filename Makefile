@@ -1,0 +1,46 @@
+# A thin front for CMake. docs/building.md covers plain CMake and a cluster's own libraries.
+
+BUILD ?= build
+RANKS ?= 2
+CMAKE_FLAGS ?=
+MPIRUN = mpirun --oversubscribe $(if $(filter 0,$(shell id -u)),--allow-run-as-root)
+
+.PHONY: build run test lint format bench clean
+.NOTPARALLEL:
+
+define configure
+	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
+endef
+
+build:
+	scripts/setup build
+	$(configure)
+	cmake --build $(BUILD) --target train
+
+run: build
+	scripts/setup run
+	$(MPIRUN) -np $(RANKS) $(BUILD)/train --config examples/fashion-mnist.yaml
+
+test:
+	scripts/setup build test
+	$(configure)
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+
+lint:
+	scripts/setup build test bench lint
+	$(configure)
+	scripts/lint $(BUILD)
+
+format:
+	scripts/setup lint
+	scripts/lint --format
+
+bench:
+	scripts/setup build bench
+	$(configure)
+	cmake --build $(BUILD) --target update_bench
+	.venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
+
+clean:
+	rm -rf $(BUILD)

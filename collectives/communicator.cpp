@@ -1,0 +1,168 @@
+#include <lockstep/collectives/communicator.h>
+#include <lockstep/collectives/detail/backend.h>
+#include <lockstep/collectives/detail/reduce_kernel.h>
+#include <lockstep/collectives/detail/shared_segment.h>
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/world_state.h>
+
+namespace lockstep {
+
+using detail::Collective;
+using detail::Operation;
+
+Communicator::Communicator(World& world)
+    : world_(world), device_(world.device()), transport_(world.state().options.transport) {
+  if (device_.is_cuda()) {
+    backend_ = detail::make_nccl_backend(world.state().all.duplicate(), device_);
+  } else {
+    use_cpu_backend();
+  }
+}
+
+Communicator::Communicator(World& world, Transport transport)
+    : world_(world), device_(at::kCPU), transport_(transport) {
+  use_cpu_backend();
+}
+
+Communicator::~Communicator() = default;
+
+void Communicator::use_cpu_backend() {
+  if (transport_ == Transport::shared_memory && world_.nodes() > 1) {
+    throw InputError("shared memory needs all ranks on one node, but they are on ", world_.nodes());
+  }
+  const bool worth_sharing = world_.nodes() == 1 && size() > 1;
+  if (transport_ == Transport::mpi || (transport_ == Transport::automatic && !worth_sharing)) {
+    backend_ = detail::make_mpi_backend(world_.state().all.duplicate());
+    return;
+  }
+  try {
+    backend_ = detail::make_shared_memory_backend(world_.state().all.duplicate());
+  } catch (const detail::NoSharedMemory& shortage) {
+    fall_back_to_messages(shortage.what());
+  }
+}
+
+void Communicator::fall_back_to_messages(const std::string& reason) {
+  constexpr std::string_view remedy = "Enlarge /dev/shm (docker run --shm-size)";
+  if (transport_ == Transport::shared_memory) throw InputError(reason, ". ", remedy, ", or use --backend mpi.");
+  if (world_.is_main() && !std::exchange(world_.state().told_of_small_shared_memory, true)) {
+    log(Level::warning, concat(reason, ", so ranks will exchange MPI messages, which is slower. ", remedy, "."));
+  }
+  backend_ = detail::make_mpi_backend(world_.state().all.duplicate());
+}
+
+std::string_view Communicator::backend() const { return backend_->name(); }
+
+void Communicator::check(const Operation& operation) const {
+  const char* name = detail::name_of(operation.collective);
+  const at::Tensor& input = operation.input;
+  const at::Tensor& output = operation.output;
+  if (operation.collective == Collective::barrier) return;
+  if (operation.root < 0 || operation.root >= size()) {
+    throw Error(name, ": root ", operation.root, " is not one of the ", size(), " ranks");
+  }
+  const bool has_output = operation.collective != Collective::gather || rank() == operation.root;
+  for (const at::Tensor* tensor : {&input, has_output ? &output : &input}) {
+    if (!tensor->defined()) throw Error(name, ": a tensor is undefined");
+    if (tensor->device() != device_) {
+      throw Error(name, ": the tensor is on ", tensor->device(), ", but the communicator serves ", device_);
+    }
+    if (!tensor->is_contiguous()) throw Error(name, ": the tensor is not contiguous; pass tensor.contiguous()");
+    if (tensor->scalar_type() != input.scalar_type()) {
+      throw Error(name, ": the input is ", input.scalar_type(), ", but the output is ", tensor->scalar_type());
+    }
+  }
+  const bool scatters = operation.collective == Collective::reduce_scatter;
+  const bool gathers = operation.collective == Collective::all_gather || operation.collective == Collective::gather;
+  if (has_output && input.numel() * (gathers ? size() : 1) != output.numel() * (scatters ? size() : 1)) {
+    throw Error(name, ": an input of ", input.numel(), " elements does not fit an output of ", output.numel(), " on ",
+                counted(size(), "rank"));
+  }
+  if (scatters || operation.collective == Collective::allreduce) {
+    if (!detail::can_reduce(input.scalar_type())) throw Error(name, ": cannot reduce ", input.scalar_type());
+    if (operation.reduce == Reduce::mean && !input.is_floating_point()) {
+      throw Error(name, ": a mean needs floating-point values, not ", input.scalar_type(), "; sum, then divide");
+    }
+  }
+}
+
+void Communicator::run(const Operation& operation) {
+  check(operation);
+  finish_started();
+  const detail::InCollective activity(detail::name_of(operation.collective));
+  const c10::AutoGradMode no_grad(false);
+  backend_->run(operation);
+}
+
+void Communicator::allreduce(const at::Tensor& tensor, Reduce reduce) {
+  run({.collective = Collective::allreduce, .input = tensor, .output = tensor, .reduce = reduce});
+}
+
+void Communicator::reduce_scatter(const at::Tensor& input, const at::Tensor& output, Reduce reduce) {
+  run({.collective = Collective::reduce_scatter, .input = input, .output = output, .reduce = reduce});
+}
+
+void Communicator::all_gather(const at::Tensor& input, const at::Tensor& output) {
+  run({.collective = Collective::all_gather, .input = input, .output = output});
+}
+
+void Communicator::gather(const at::Tensor& input, const at::Tensor& output, int root) {
+  run({.collective = Collective::gather, .input = input, .output = output, .root = root});
+}
+
+void Communicator::broadcast(const at::Tensor& tensor, int root) {
+  run({.collective = Collective::broadcast, .input = tensor, .output = tensor, .root = root});
+}
+
+void Communicator::barrier() { run({.collective = Collective::barrier}); }
+
+at::Tensor Communicator::allocate(int64_t elements, at::ScalarType type, Copies copies) {
+  finish_started();
+  const detail::InCollective activity("allocating a buffer");
+  const auto options = at::TensorOptions(type).device(device_);
+  try {
+    return backend_->allocate(elements, options, copies);
+  } catch (const detail::NoSharedMemory& shortage) {
+    // Buffers from before stay usable: to the MPI back end they are ordinary memory.
+    fall_back_to_messages(shortage.what());
+    return backend_->allocate(elements, options, copies);
+  }
+}
+
+at::Tensor Communicator::own_part(const at::Tensor& stretch) const {
+  const int64_t part = stretch.numel() / size();
+  return stretch.narrow(0, rank() * part, part);
+}
+
+void Communicator::start(const Operation& operation) {
+  check(operation);
+  backend_->start(operation);
+  started_ = true;
+}
+
+void Communicator::start_reduce_scatter(const at::Tensor& stretch) {
+  start({.collective = Collective::reduce_scatter, .input = stretch, .output = own_part(stretch)});
+}
+
+void Communicator::start_all_gather(const at::Tensor& stretch) {
+  start({.collective = Collective::all_gather, .input = own_part(stretch), .output = stretch});
+}
+
+void Communicator::finish_started() {
+  if (!std::exchange(started_, false)) return;
+  const detail::InCollective activity("the exchange of buckets");
+  backend_->finish_started();
+}
+
+void Communicator::synchronize() {
+  const detail::InCollective activity("waiting for the device");
+  backend_->synchronize();
+}
+
+Communicator& host_communicator(World& world) {
+  std::shared_ptr<Communicator>& communicator = world.state().host_communicator;
+  if (!communicator) communicator = std::make_shared<Communicator>(world, world.state().options.transport);
+  return *communicator;
+}
+
+}  // namespace lockstep

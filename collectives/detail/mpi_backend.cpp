@@ -1,0 +1,164 @@
+// Collectives as point-to-point messages. Open MPI's own cannot add bf16 or fp16, count in ints, and use weak
+// algorithms when they do not block.
+//
+// Each rank owns one part of a tensor. To reduce, every rank sends each part straight to its owner, who adds them
+// in rank order; to gather, owners send their part to everyone. A rank so sends (ranks - 1) / ranks of the tensor
+// each way, as in a ring, and the order of the sum never depends on timing.
+
+#include <lockstep/collectives/detail/backend.h>
+#include <lockstep/collectives/detail/parts.h>
+#include <lockstep/collectives/detail/reduce_kernel.h>
+#include <lockstep/runtime/detail/worker.h>
+
+namespace lockstep::detail {
+namespace {
+
+class Messages {
+ public:
+  explicit Messages(MpiComm comm) : comm_(std::move(comm)) {}
+
+  const MpiComm& comm() const { return comm_; }
+
+  void carry_out(const Operation& operation) {
+    switch (operation.collective) {
+      case Collective::allreduce:
+        allreduce(operation);
+        break;
+      case Collective::reduce_scatter:
+        reduce_parts(operation, operation.out());
+        break;
+      case Collective::all_gather:
+        copy_bytes(operation.out() + (operation.input.nbytes() * static_cast<size_t>(comm_.rank())), operation.in(),
+                   operation.input.nbytes());
+        share_parts(operation.output);
+        break;
+      case Collective::gather:
+        gather(operation);
+        break;
+      case Collective::broadcast:
+        comm_.broadcast({operation.out(), operation.output.nbytes()}, operation.root);
+        break;
+      default:  // Agreeing on a barrier is the barrier.
+        break;
+    }
+  }
+
+ private:
+  // Ranks start at different peers, so that no link serves all at once.
+  int after(int distance) const { return (comm_.rank() + distance) % comm_.size(); }
+  int before(int distance) const { return after(comm_.size() - distance); }
+
+  void allreduce(const Operation& operation) {
+    constexpr size_t latency_bound_bytes = size_t{16} << 10U;
+    const at::Tensor& tensor = operation.input;
+    if (tensor.nbytes() > latency_bound_bytes) {
+      const Parts parts(static_cast<size_t>(tensor.numel()), comm_.size());
+      reduce_parts(operation, operation.out() + (parts.begin(comm_.rank()) * tensor.itemsize()));
+      share_parts(tensor);
+      return;
+    }
+    const at::Tensor wide = at::isReducedFloatingType(tensor.scalar_type()) ? tensor.to(at::kFloat) : tensor;
+    const Reduce pairwise = operation.reduce == Reduce::mean ? Reduce::sum : operation.reduce;
+    fold_over_ranks(comm_, {static_cast<std::byte*>(wide.data_ptr()), wide.nbytes()},
+                    [&](const std::byte* lower, const std::byte* higher, std::byte* result) {
+                      reduce_into(result, std::array{lower, higher}, static_cast<size_t>(wide.numel()),
+                                  wide.scalar_type(), pairwise);
+                    });
+    if (operation.reduce == Reduce::mean) wide.div_(comm_.size());
+    if (!wide.is_same(tensor)) tensor.copy_(wide);
+  }
+
+  // Goes in rounds, so that the inbox stays small however long the tensor is.
+  void reduce_parts(const Operation& operation, std::byte* result) {
+    constexpr size_t inbox_bytes = size_t{16} << 20U;
+    const auto ranks = static_cast<size_t>(comm_.size());
+    const size_t width = operation.input.itemsize();
+    const Parts parts(static_cast<size_t>(operation.input.numel()), comm_.size());
+    const size_t round = std::min(parts.longest, inbox_bytes / width / ranks);
+    inbox_.resize(std::max(inbox_.size(), round * width * (ranks - 1)));
+    std::vector<const std::byte*> sources(ranks);
+    Transfers transfers(comm_);
+
+    for (size_t done = 0; done < parts.longest; done += round) {
+      const auto piece = [&](int rank) { return operation.in() + ((parts.begin(rank) + done) * width); };
+      const auto length = [&](int rank) {
+        return std::min(round, parts.length(rank) - std::min(done, parts.length(rank)));
+      };
+      const size_t mine = length(comm_.rank());
+      sources[static_cast<size_t>(comm_.rank())] = piece(comm_.rank());
+      for (int distance = 1; distance < comm_.size(); ++distance) {
+        std::byte* slot = inbox_.data() + (static_cast<size_t>(distance - 1) * round * width);
+        sources[static_cast<size_t>(before(distance))] = slot;
+        transfers.receive(before(distance), slot, mine * width);
+        transfers.send(after(distance), piece(after(distance)), length(after(distance)) * width);
+      }
+      transfers.wait();
+      reduce_into(result + (done * width), sources, mine, operation.input.scalar_type(), operation.reduce);
+    }
+  }
+
+  void share_parts(const at::Tensor& tensor) {
+    const size_t width = tensor.itemsize();
+    const Parts parts(static_cast<size_t>(tensor.numel()), comm_.size());
+    const auto part = [&](int rank) {
+      return static_cast<std::byte*>(tensor.data_ptr()) + (parts.begin(rank) * width);
+    };
+    Transfers transfers(comm_);
+    for (int distance = 1; distance < comm_.size(); ++distance) {
+      transfers.receive(before(distance), part(before(distance)), parts.length(before(distance)) * width);
+      transfers.send(after(distance), part(comm_.rank()), parts.length(comm_.rank()) * width);
+    }
+    transfers.wait();
+  }
+
+  void gather(const Operation& operation) {
+    const size_t bytes = operation.input.nbytes();
+    Transfers transfers(comm_);
+    if (comm_.rank() == operation.root) {
+      const auto place = [&](int rank) { return operation.out() + (bytes * static_cast<size_t>(rank)); };
+      copy_bytes(place(comm_.rank()), operation.in(), bytes);
+      for (int distance = 1; distance < comm_.size(); ++distance) {
+        transfers.receive(after(distance), place(after(distance)), bytes);
+      }
+    } else {
+      transfers.send(operation.root, operation.in(), bytes);
+    }
+    transfers.wait();
+  }
+
+  MpiComm comm_;
+  std::vector<std::byte> inbox_;
+};
+
+class MpiBackend final : public Backend {
+ public:
+  explicit MpiBackend(MpiComm comm) : messages_(std::make_shared<Messages>(std::move(comm))) {}
+
+  std::string_view name() const override { return "mpi"; }
+
+  void run(const Operation& operation) override {
+    require_agreement(messages_->comm(), operation.signature());
+    messages_->carry_out(operation);
+  }
+
+  // Messages advance only inside MPI calls, so overlap takes a thread.
+  void start(const Operation& operation) override {
+    if (messages_->comm().size() == 1) return;
+    if (!worker_) worker_.emplace();
+    worker_->submit([messages = messages_, operation] { messages->carry_out(operation); });
+  }
+
+  void finish_started() override {
+    if (worker_) worker_->wait();
+  }
+
+ private:
+  std::shared_ptr<Messages> messages_;  // The worker's between start and finish_started.
+  std::optional<Worker> worker_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_mpi_backend(MpiComm comm) { return std::make_shared<MpiBackend>(std::move(comm)); }
+
+}  // namespace lockstep::detail

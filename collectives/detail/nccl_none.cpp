@@ -1,0 +1,10 @@
+#include <lockstep/collectives/detail/backend.h>
+
+namespace lockstep::detail {
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps the communicator.
+std::shared_ptr<Backend> make_nccl_backend(MpiComm /*comm*/, c10::Device /*device*/) {
+  throw Error("this build has no NCCL");
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,202 @@
+// Collectives among the ranks of one node, with no messages.
+//
+// Time passes in rounds. In a round every rank writes to its own mailbox, all meet, and then they read each other's.
+// A rank has two mailboxes and uses them in turn: it can return to one only after a further meeting, which the others
+// reach only when they have read it. So a round needs a single meeting.
+//
+// Buffers from allocate() are mapped by all ranks, and are read where they lie.
+
+#include <atomic>
+
+#include <lockstep/collectives/detail/backend.h>
+#include <lockstep/collectives/detail/parts.h>
+#include <lockstep/collectives/detail/reduce_kernel.h>
+#include <lockstep/collectives/detail/shared_segment.h>
+#include <lockstep/runtime/detail/activity.h>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr size_t cache_line = 64;
+constexpr size_t mailbox_bytes = size_t{128} << 10U;  // Small enough to be read from cache.
+
+struct Mailbox {
+  alignas(cache_line) Signature signature;
+  alignas(cache_line) std::array<std::byte, mailbox_bytes> data;
+};
+
+struct Desk {
+  alignas(cache_line) uint64_t meetings;  // How many this rank has come to; accessed atomically.
+  std::array<Mailbox, 2> mailboxes;
+};
+
+class SharedMemoryBackend final : public Backend {
+ public:
+  explicit SharedMemoryBackend(MpiComm comm)
+      : comm_(std::move(comm)),
+        rank_(comm_.rank()),
+        ranks_(comm_.size()),
+        desks_(comm_, sizeof(Desk), ranks_),
+        sources_(static_cast<size_t>(ranks_)) {}
+
+  std::string_view name() const override { return "shared-memory"; }
+
+  void run(const Operation& operation) override {
+    signature_ = operation.signature();
+    if (signature_.elements == 0) {
+      meet();
+    } else if (operation.collective == Collective::allreduce) {
+      allreduce(operation);
+    } else if (operation.collective == Collective::reduce_scatter) {
+      reduce_scatter(operation);
+    } else {
+      distribute(operation);
+    }
+  }
+
+  at::Tensor allocate(int64_t elements, const at::TensorOptions& options, Copies copies) override {
+    const size_t bytes = static_cast<size_t>(elements) * options.dtype().itemsize();
+    auto segment = std::make_shared<SharedSegment>(comm_, bytes, copies == Copies::per_node ? 1 : ranks_);
+    std::erase_if(buffers_, [](const auto& buffer) { return buffer.expired(); });
+    buffers_.push_back(segment);
+    return at::from_blob(segment->part(rank_), {elements}, [segment](void* /*data*/) {}, options);
+  }
+
+  // The cores do the work either way, so nothing is gained by starting early. Waiting saves meetings.
+  void start(const Operation& operation) override { started_.push_back(operation); }
+
+  void finish_started() override {
+    signature_ = {.elements = std::ssize(started_), .collective = Collective::buckets};
+    meet();
+    for (const Operation& operation : std::exchange(started_, {})) exchange_in_place(operation);
+    meet();
+  }
+
+ private:
+  Desk& desk(int rank) const { return *reinterpret_cast<Desk*>(desks_.part(rank)); }
+  std::byte* outbox() const { return desk(rank_).mailboxes[(meetings_ + 1) % 2].data.data(); }
+  const Mailbox& posted_by(int rank) const { return desk(rank).mailboxes[meetings_ % 2]; }
+
+  void meet() {
+    desk(rank_).mailboxes[++meetings_ % 2].signature = signature_;
+    std::atomic_ref(desk(rank_).meetings).store(meetings_, std::memory_order_release);
+    Backoff backoff;
+    for (int other = 0; other < ranks_; ++other) {
+      while (std::atomic_ref(desk(other).meetings).load(std::memory_order_acquire) < meetings_) backoff.pause();
+    }
+    for (int other = 1; other < ranks_; ++other) {
+      if (posted_by(other).signature != posted_by(0).signature) {
+        throw_mismatch(0, posted_by(0).signature, other, posted_by(other).signature);
+      }
+    }
+  }
+
+  // Reduces what all ranks posted at `offset`. This rank's own share is read from `own` instead.
+  void reduce_posted(std::byte* result, size_t offset, const std::byte* own, size_t count) {
+    for (int other = 0; other < ranks_; ++other) {
+      sources_[static_cast<size_t>(other)] = other == rank_ ? own : posted_by(other).data.data() + offset;
+    }
+    reduce_into(result, sources_, count, signature_.type, signature_.reduce);
+  }
+
+  void allreduce(const Operation& operation) {
+    constexpr size_t latency_bound_bytes = size_t{4} << 10U;
+    const size_t width = operation.input.itemsize();
+    const size_t total = operation.input.nbytes();
+    for (size_t done = 0; done < total; done += mailbox_bytes) {
+      const size_t bytes = std::min(mailbox_bytes, total - done);
+      std::byte* data = operation.out() + done;
+      copy_bytes(outbox(), data, bytes);
+      meet();
+      if (ranks_ <= 2 || bytes <= latency_bound_bytes) {
+        reduce_posted(data, 0, data, bytes / width);
+        continue;
+      }
+      // Each rank reduces one part, and all collect the parts in a second round.
+      const Parts parts(bytes / width, ranks_);
+      const size_t mine = parts.begin(rank_) * width;
+      reduce_posted(outbox(), mine, data + mine, parts.length(rank_));
+      meet();
+      for (int other = 0; other < ranks_; ++other) {
+        copy_bytes(data + (parts.begin(other) * width), posted_by(other).data.data(), parts.length(other) * width);
+      }
+    }
+  }
+
+  void reduce_scatter(const Operation& operation) {
+    const size_t width = operation.input.itemsize();
+    const size_t part = operation.output.nbytes();
+    const size_t slot = mailbox_bytes / static_cast<size_t>(ranks_) / width * width;
+    for (size_t done = 0; done < part; done += slot) {
+      const size_t bytes = std::min(slot, part - done);
+      const auto piece = [&](int rank) { return operation.in() + (part * static_cast<size_t>(rank)) + done; };
+      for (int other = 0; other < ranks_; ++other) {
+        if (other != rank_) copy_bytes(outbox() + (slot * static_cast<size_t>(other)), piece(other), bytes);
+      }
+      meet();
+      reduce_posted(operation.out() + done, slot * static_cast<size_t>(rank_), piece(rank_), bytes / width);
+    }
+  }
+
+  // Broadcast, gather and all-gather differ only in who posts and who reads.
+  void distribute(const Operation& operation) {
+    const bool one_sender = operation.collective == Collective::broadcast;
+    const bool reads = operation.collective != Collective::gather || rank_ == operation.root;
+    const size_t total = operation.input.nbytes();
+    for (size_t done = 0; done < total; done += mailbox_bytes) {
+      const size_t bytes = std::min(mailbox_bytes, total - done);
+      if (!one_sender || rank_ == operation.root) copy_bytes(outbox(), operation.in() + done, bytes);
+      meet();
+      for (int sender = 0; reads && sender < ranks_; ++sender) {
+        if (one_sender && sender != operation.root) continue;
+        const std::byte* from = sender == rank_ ? operation.in() + done : posted_by(sender).data.data();
+        copy_bytes(operation.out() + (one_sender ? 0 : total * static_cast<size_t>(sender)) + done, from, bytes);
+      }
+    }
+  }
+
+  std::shared_ptr<SharedSegment> buffer_of(const std::byte* address) const {
+    for (const auto& buffer : buffers_) {
+      if (auto segment = buffer.lock(); segment && segment->contains(address)) return segment;
+    }
+    throw Error("start_reduce_scatter and start_all_gather need a buffer from this communicator's allocate()");
+  }
+
+  void exchange_in_place(const Operation& operation) {
+    const std::shared_ptr<SharedSegment> segment = buffer_of(operation.out());
+    const auto on_rank = [&](int rank, const std::byte* mine) {
+      return segment->part(rank) + (mine - segment->part(rank_));
+    };
+    if (operation.collective == Collective::reduce_scatter) {
+      for (int other = 0; other < ranks_; ++other)
+        sources_[static_cast<size_t>(other)] = on_rank(other, operation.out());
+      reduce_into(operation.out(), sources_, static_cast<size_t>(operation.output.numel()),
+                  operation.output.scalar_type(), operation.reduce);
+      return;
+    }
+    // With one copy for the node, every part is in place already and nothing is copied.
+    const size_t part = operation.input.nbytes();
+    for (int other = 0; other < ranks_; ++other) {
+      std::byte* place = operation.out() + (part * static_cast<size_t>(other));
+      copy_bytes(place, on_rank(other, place), part);
+    }
+  }
+
+  MpiComm comm_;
+  int rank_;
+  int ranks_;
+  SharedSegment desks_;
+  uint64_t meetings_ = 0;
+  Signature signature_;
+  std::vector<const std::byte*> sources_;
+  std::vector<std::weak_ptr<SharedSegment>> buffers_;
+  std::vector<Operation> started_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_shared_memory_backend(MpiComm comm) {
+  return std::make_shared<SharedMemoryBackend>(std::move(comm));
+}
+
+}  // namespace lockstep::detail

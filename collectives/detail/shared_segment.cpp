@@ -1,0 +1,60 @@
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <random>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <lockstep/collectives/detail/parts.h>
+#include <lockstep/collectives/detail/shared_segment.h>
+
+namespace lockstep::detail {
+namespace {
+
+size_t whole_pages(size_t bytes) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return ((bytes / page) + 1) * page;
+}
+
+// Every rank opens the object, and then it loses its name while still empty, so a killed job leaves nothing.
+int open_together(const MpiComm& node) {
+  const std::string name = node.all_gather(concat("/lockstep-", getpid(), '-', std::random_device()())).front();
+  const int descriptor = shm_open(name.c_str(), O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
+  const int error = errno;
+  node.barrier();
+  if (node.rank() == 0) shm_unlink(name.c_str());
+  return descriptor >= 0 ? descriptor : -error;
+}
+
+int reserve(int descriptor, size_t begin, size_t length) {
+  int error = length > 0 ? EINTR : 0;
+  while (error == EINTR) error = posix_fallocate(descriptor, static_cast<off_t>(begin), static_cast<off_t>(length));
+  return error;
+}
+
+}  // namespace
+
+SharedSegment::SharedSegment(const MpiComm& node, size_t part_bytes, int parts)
+    : stride_(whole_pages(part_bytes)), parts_(parts) {
+  const int descriptor = open_together(node);
+  // Each rank reserves its own share, which puts those pages in the memory nearest to it.
+  const Parts shares(bytes(), node.size());
+  int error = descriptor < 0 ? -descriptor : reserve(descriptor, shares.begin(node.rank()), shares.length(node.rank()));
+  if (error == 0) {
+    void* mapped = mmap(nullptr, bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    error = mapped == MAP_FAILED ? errno : 0;
+    if (error == 0) base_ = static_cast<std::byte*>(mapped);
+  }
+  if (descriptor >= 0) close(descriptor);
+
+  const std::string reason = std::ranges::max(node.all_gather(error == 0 ? "" : std::strerror(error)));
+  if (reason.empty()) return;
+  if (base_ != nullptr) munmap(base_, bytes());
+  throw NoSharedMemory("/dev/shm cannot hold ", (bytes() >> 20U) + 1, " MB more (", reason, ")");
+}
+
+SharedSegment::~SharedSegment() { munmap(base_, bytes()); }
+
+}  // namespace lockstep::detail

@@ -1,0 +1,163 @@
+#include <functional>
+
+#include <lockstep/collectives/ranks.h>
+#include <lockstep/io/checkpointer.h>
+#include <lockstep/io/detail/checkpoint_writer.h>
+#include <lockstep/io/detail/claim.h>
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/worker.h>
+#include <lockstep/runtime/detail/world_state.h>
+
+namespace lockstep {
+namespace {
+
+void load_all_weights(const StateReader& state, const Weights& weights) {
+  const TensorMap tensors = weights.all();
+  for (const std::string& name : state.tensor_names()) {
+    if (!tensors.contains(name)) state.refuse_because(concat("it has ", quote(name), ", which the model lacks"));
+  }
+  for (const auto& [name, tensor] : tensors) state.read_into(name, tensor);
+}
+
+}  // namespace
+
+struct Checkpointer::Parts {
+  struct Part {
+    std::string name;
+    std::function<void(StateWriter&)> save;
+    std::function<void(StateReader&)> load;
+  };
+
+  World& world;
+  std::optional<detail::Claim> claim;
+  std::shared_ptr<detail::CheckpointWriter> writer;  // The worker's while a save runs.
+  std::vector<Part> added;
+  Settings settings;
+  std::optional<int64_t> spared;
+  detail::Worker worker;
+
+  void add(Part part) {
+    if (part.name.empty() || part.name.find('/') != std::string::npos ||
+        std::ranges::find(added, part.name, &Part::name) != added.end()) {
+      throw Error("a part of a checkpoint needs a name of its own, with no slash, and ", quote(part.name), " is none");
+    }
+    added.push_back(std::move(part));
+  }
+
+  template <class Value, class Read>
+  void add_value(const std::string& name, Value& value, Read read) {
+    add({.name = name,
+         .save = [name, &value](StateWriter& state) { state.put(name, value); },
+         .load = [name, &value, read](StateReader& state) { value = (state.*read)(name); }});
+  }
+
+  std::optional<int64_t> restore(const std::function<std::optional<detail::StoredCheckpoint>()>& find) {
+    const SlowPhase phase("loading a checkpoint");
+    const std::string found = on_main(world, [&]() -> std::string {
+      const std::optional<detail::StoredCheckpoint> stored = find();
+      return stored ? concat(stored->path.string(), '\0', detail::to_text(stored->manifest)) : "";
+    });
+    if (found.empty()) return std::nullopt;
+    const std::string path = found.substr(0, found.find('\0'));
+    detail::OpenCheckpoint checkpoint{
+        .world = world, .path = path, .manifest = detail::parse_manifest(found.substr(path.size() + 1), path)};
+    StateReader state(checkpoint, "");
+    for (const Part& part : added) part.load(state);
+    world.barrier();  // Ranks may share the memory that they just filled.
+    for (const auto& action : checkpoint.afterwards) action();
+    return checkpoint.manifest.step;
+  }
+};
+
+Checkpointer::Checkpointer(World& world, CheckpointOptions options) : parts_(new Parts{.world = world}) {
+  if (options.folder.empty()) throw InputError("a Checkpointer needs a folder");
+  if (options.keep && *options.keep < 1) throw InputError("--keep must be at least 1, or all");
+  if (options.shard_bytes < 1) throw InputError("--shard-size must be at least 1 byte");
+  const SlowPhase phase("claiming the checkpoint folder");
+  on_main(world, [&] {
+    parts_->claim.emplace(options.folder);
+    return "";
+  });
+  parts_->writer = std::make_shared<detail::CheckpointWriter>(
+      detail::CheckpointWriter{.comm = world.state().all.duplicate(),
+                               .folder = detail::CheckpointFolder(std::move(options.folder)),
+                               .shard_bytes = static_cast<size_t>(options.shard_bytes),
+                               .keep = options.keep});
+}
+
+Checkpointer::~Checkpointer() {
+  if (std::uncaught_exceptions() > 0) return;
+  try {
+    wait();
+  } catch (...) {
+    std::terminate();  // The World's handler reports it. A lost checkpoint must not pass for success.
+  }
+}
+
+void Checkpointer::add(const std::string& name, Weights weights) {
+  const auto shared = std::make_shared<Weights>(std::move(weights));
+  parts_->add({.name = name,
+               .save =
+                   [name, shared](StateWriter& state) {
+                     StateWriter section = state.section(name);
+                     for (const auto& [key, tensor] : shared->parameters) section.put_replicated(key, tensor);
+                     for (const auto& [key, tensor] : shared->buffers) section.put(key, tensor);
+                   },
+               .load = [name, shared](StateReader& state) { load_all_weights(state.section(name), *shared); }});
+}
+
+void Checkpointer::add(const std::string& name, Stateful& part) {
+  parts_->add({.name = name,
+               .save = [name, &part](StateWriter& state) { state.put_part(name, part); },
+               .load = [name, &part](StateReader& state) { state.read_part(name, part); }});
+}
+
+void Checkpointer::add(const std::string& name, int64_t& value) {
+  parts_->add_value(name, value, &StateReader::integer);
+}
+void Checkpointer::add(const std::string& name, double& value) { parts_->add_value(name, value, &StateReader::number); }
+void Checkpointer::add(const std::string& name, std::string& value) {
+  parts_->add_value(name, value, &StateReader::text);
+}
+
+std::optional<int64_t> Checkpointer::restore() {
+  wait();
+  return parts_->restore([&] { return parts_->writer->folder.newest_whole(); });
+}
+
+int64_t Checkpointer::restore(const std::filesystem::path& checkpoint) {
+  wait();
+  return parts_->restore([&] { return detail::locate_checkpoint(checkpoint); }).value_or(0);
+}
+
+void Checkpointer::save(int64_t step) {
+  if (step < 0) throw Error("a checkpoint's step must not be negative, but is ", step);
+  wait();
+  World& world = parts_->world;
+  const SlowPhase phase("taking a snapshot");
+  auto snapshot = std::make_shared<detail::Snapshot>(detail::Snapshot{
+      .rank = world.rank(), .ranks = world.size(), .manifest = {.step = step, .settings = parts_->settings}});
+  StateWriter state(*snapshot, "");
+  for (const Parts::Part& part : parts_->added) part.save(state);
+  parts_->worker.submit([writer = parts_->writer, snapshot, spared = parts_->spared] {
+    try {
+      writer->write(*snapshot, spared);
+    } catch (const std::exception&) {
+      World::flags().raise(Flag::save_failed);
+      throw;
+    }
+  });
+}
+
+void Checkpointer::wait() {
+  // Waiting for rank 0's disk is no stall, but waiting for a frozen rank's piece is.
+  const SlowPhase phase("saving a checkpoint");
+  const detail::InCollective activity("saving a checkpoint");
+  parts_->worker.wait();
+}
+
+void Checkpointer::spare(std::optional<int64_t> step) { parts_->spared = step; }
+
+void Checkpointer::describe(Settings settings) { parts_->settings = std::move(settings); }
+
+}  // namespace lockstep

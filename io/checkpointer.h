@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <lockstep/io/state.h>
+#include <lockstep/io/weights.h>
+#include <lockstep/runtime/world.h>
+
+namespace lockstep {
+
+/// Option names and their values as typed. A key with a dot, as in `model-option.hidden`, is one entry of a group, and
+/// a value whose lines all end in a line break is a list.
+using Settings = std::map<std::string, std::string>;
+
+struct CheckpointOptions {
+  /// Only rank 0 needs to see it.
+  std::filesystem::path folder;
+  /// How many of the newest to keep; all if unset.
+  std::optional<int64_t> keep = 2;
+  /// A shard holds whole tensors up to this size.
+  int64_t shard_bytes = int64_t{1} << 30;
+};
+
+/// Saves and restores named parts of a program. Every call is collective. The parts must outlive it.
+class Checkpointer {
+ public:
+  /// Refuses a folder that another job is using.
+  Checkpointer(World& world, CheckpointOptions options);
+  /// Waits for a save in progress; if that failed, the job ends with its message.
+  ~Checkpointer();
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+
+  void add(const std::string& name, Weights weights);
+  void add(const std::string& name, Stateful& part);
+  void add(const std::string& name, int64_t& value);
+  void add(const std::string& name, double& value);
+  void add(const std::string& name, std::string& value);
+
+  /// Restores all parts from the last saved checkpoint that is whole, and returns its step. Returns nothing if
+  /// there is no checkpoint, and throws if there are some but none is whole.
+  std::optional<int64_t> restore();
+  /// From that checkpoint, or the newest in that run's folder.
+  int64_t restore(const std::filesystem::path& checkpoint);
+
+  /// Copies the state and returns; the files are written in the background. Waits for the save before, if need be.
+  void save(int64_t step);
+  /// Returns when the last save is on the disk. If it failed, throws on every rank.
+  void wait();
+
+  /// Keeps the checkpoint of this step however old it grows: the best one, say.
+  void spare(std::optional<int64_t> step);
+  /// Recorded in each manifest, for people to read.
+  void describe(Settings settings);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Generator.h>
+
+#include <lockstep/runtime/tensor.h>
+
+namespace lockstep {
+
+/// Fields by name, each with one row for each sample.
+using Batch = TensorMap;
+/// The fields of one sample.
+using Sample = TensorMap;
+
+/// The samples that one micro-batch takes.
+struct Selection {
+  std::span<const int64_t> rows;
+  int64_t position = 0;     ///< Of the first, in the epoch's order.
+  uint64_t epoch_seed = 0;  ///< From the seed, the loader and the epoch.
+
+  /// A generator for augmenting the i-th of them, the same on any rank count and after any resume.
+  at::Generator generator(size_t i) const;
+};
+
+/// Batches are made on a background thread. Draw random numbers from the selection's generators, never from
+/// LibTorch's global one, which belongs to the training thread.
+class Dataset {
+ public:
+  Dataset() = default;
+  virtual ~Dataset() = default;
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
+
+  virtual int64_t size() const = 0;
+  virtual Batch batch(const Selection& selection) const = 0;
+  /// A digest of the content. A resume is refused if it has changed.
+  virtual std::string fingerprint() const { return ""; }
+};
+
+/// A data set in memory: CPU tensors of equally many rows.
+class TensorDataset final : public Dataset {
+ public:
+  explicit TensorDataset(TensorMap fields);
+
+  int64_t size() const override { return fields_.begin()->second.size(0); }
+  Batch batch(const Selection& selection) const override;
+  std::string fingerprint() const override;
+
+ private:
+  TensorMap fields_;
+};
+
+/// A data set that yields one sample at a time.
+class SampleDataset : public Dataset {
+ public:
+  virtual Sample sample(int64_t row, at::Generator& generator) const = 0;
+  /// Stacks each field. Override it to pad.
+  virtual Batch collate(const std::vector<Sample>& samples) const;
+
+  Batch batch(const Selection& selection) const final;
+};
+
+/// The given rows of a contiguous CPU tensor. Unlike index_select, it never starts threads.
+at::Tensor take_rows(const at::Tensor& tensor, std::span<const int64_t> rows);
+
+}  // namespace lockstep

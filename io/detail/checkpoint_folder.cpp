@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <iomanip>
+
+#include <fcntl.h>
+
+#include <lockstep/io/detail/checkpoint_folder.h>
+#include <lockstep/io/detail/files.h>
+#include <lockstep/io/detail/hdf5.h>
+#include <lockstep/io/detail/tensor_types.h>
+#include <lockstep/runtime/log.h>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr std::string_view temporary_prefix = ".partial-";
+// A checkpoint that makes way for a new one of the same step. It counts as a checkpoint until it is removed.
+constexpr std::string_view replaced_suffix = ".replaced";
+
+bool names_a_checkpoint(std::string_view name) {
+  if (name.ends_with(replaced_suffix)) name.remove_suffix(replaced_suffix.size());
+  return name.starts_with("step-") && parse_integer(name.substr(5));
+}
+
+Manifest read_manifest(const fs::path& checkpoint) {
+  const fs::path file = checkpoint / "manifest.json";
+  if (!fs::exists(file)) throw Damaged(quote_path(file), " is missing");
+  return parse_manifest(File(file, O_RDONLY).read_all(), quote_path(file));
+}
+
+// Renamed first, so that a kill leaves no half of a checkpoint under its name.
+void discard(const fs::path& checkpoint) {
+  const fs::path doomed = checkpoint.parent_path() / concat(temporary_prefix, "old-", checkpoint.filename().string());
+  fs::rename(checkpoint, doomed);
+  fs::remove_all(doomed);
+}
+
+}  // namespace
+
+StoredCheckpoint verify_checkpoint(const fs::path& path) {
+  StoredCheckpoint checkpoint{.path = path, .manifest = read_manifest(path)};
+  for (size_t index = 0; index < checkpoint.manifest.shards.size(); ++index) {
+    const StoredShard& shard = checkpoint.manifest.shards[index];
+    const fs::path file = path / shard_name(index);
+    if (!fs::exists(file)) throw Damaged(quote_path(file), " is missing");
+    if (const size_t bytes = fs::file_size(file); bytes != shard.bytes) {
+      throw Damaged(quote_path(file), " has ", bytes, " bytes instead of ", shard.bytes);
+    }
+    if (checksum_of_file(file) != shard.checksum) throw Damaged(quote_path(file), " does not match its checksum");
+  }
+  return checkpoint;
+}
+
+StoredCheckpoint locate_checkpoint(const fs::path& path) {
+  if (!fs::is_directory(path)) {
+    throw InputError(quote_path(path), fs::exists(path) ? " is not a folder" : " does not exist",
+                     ". Name a checkpoint such as RUN/checkpoints/step-00000100, or a run's folder.");
+  }
+  if (fs::exists(path / "manifest.json") || fs::exists(path / shard_name(0))) return verify_checkpoint(path);
+  CheckpointFolder folder(fs::exists(path / "checkpoints") ? path / "checkpoints" : path);
+  std::optional<StoredCheckpoint> newest = folder.newest_whole();
+  if (!newest) throw InputError(quote_path(path), " holds no checkpoint. Name a checkpoint or a run's folder.");
+  return std::move(*newest);
+}
+
+at::Tensor read_stored_tensor(const fs::path& checkpoint, const Manifest& manifest, const std::string& name) {
+  const StoredTensor& stored = manifest.tensors.at(name);
+  return Hdf5File::open(checkpoint / shard_name(stored.shard)).read_as(name, tensor_type_named(stored.type).type);
+}
+
+fs::path CheckpointFolder::path_of(int64_t step) const {
+  return folder_ / concat("step-", std::setw(8), std::setfill('0'), step);
+}
+
+std::vector<fs::path> CheckpointFolder::list() const {
+  std::vector<fs::path> found;
+  if (!fs::is_directory(folder_)) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    if (names_a_checkpoint(entry.path().filename().string())) found.push_back(entry.path());
+  }
+  return found;
+}
+
+std::vector<StoredCheckpoint> CheckpointFolder::newest_first(std::vector<std::string>* complaints) const {
+  std::vector<StoredCheckpoint> found;
+  for (const fs::path& path : list()) {
+    try {
+      found.push_back({.path = path, .manifest = read_manifest(path)});
+    } catch (const Damaged& damage) {
+      if (complaints != nullptr) complaints->emplace_back(damage.what());
+    }
+  }
+  std::ranges::sort(found, std::greater{}, [](const StoredCheckpoint& each) { return each.manifest.sequence; });
+  return found;
+}
+
+std::optional<StoredCheckpoint> CheckpointFolder::newest_whole() {
+  std::vector<std::string> complaints;
+  for (const StoredCheckpoint& candidate : newest_first(&complaints)) {
+    try {
+      StoredCheckpoint whole = verify_checkpoint(candidate.path);
+      for (const std::string& complaint : complaints) {
+        log(Level::warning, concat(complaint, "; using ", quote_path(whole.path), " instead."));
+      }
+      return whole;
+    } catch (const Damaged& damage) {
+      complaints.emplace_back(damage.what());
+      damaged_.insert(candidate.path);
+    }
+  }
+  if (complaints.empty()) return std::nullopt;
+  throw InputError("no checkpoint in ", quote_path(folder_), " is whole: ", join(complaints, "; "),
+                   ". Restore one from a copy, or start a new run in another --output folder.");
+}
+
+fs::path CheckpointFolder::begin(int64_t step) const {
+  if (fs::create_directories(folder_)) sync_path(fs::absolute(folder_ / "..").lexically_normal());
+  const std::vector<fs::path> entries(fs::directory_iterator(folder_), {});
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename().string();
+    if (name.starts_with(temporary_prefix)) fs::remove_all(entry);
+  }
+  for (const fs::path& entry : entries) {
+    if (entry.extension() != replaced_suffix || !names_a_checkpoint(entry.filename().string())) continue;
+    const fs::path original = fs::path(entry).replace_extension();
+    fs::exists(original) ? discard(entry) : fs::rename(entry, original);
+  }
+  fs::path temporary = folder_ / concat(temporary_prefix, path_of(step).filename().string());
+  fs::create_directory(temporary);
+  return temporary;
+}
+
+void CheckpointFolder::publish(const fs::path& temporary, Manifest& manifest) {
+  const std::vector<StoredCheckpoint> earlier = newest_first();
+  manifest.sequence = earlier.empty() ? 1 : earlier.front().manifest.sequence + 1;
+  {
+    const File file(temporary / "manifest.json", O_WRONLY | O_CREAT);
+    file.append(to_text(manifest));
+    file.sync();
+  }
+  sync_path(temporary);
+
+  const fs::path target = path_of(manifest.step);
+  const fs::path replaced = concat(target.string(), replaced_suffix);
+  const bool replaces = fs::exists(target);
+  if (replaces) fs::rename(target, replaced);
+  fs::rename(temporary, target);
+  sync_path(folder_);
+  damaged_.erase(target);
+  if (replaces) discard(replaced);
+}
+
+void CheckpointFolder::rotate(int64_t keep, std::optional<int64_t> spared) const {
+  int64_t kept = 0;
+  for (const auto& [path, manifest] : newest_first()) {
+    // A damaged one must not take the place of a whole one.
+    if (kept < keep) {
+      kept += damaged_.contains(path) ? 0 : 1;
+    } else if (manifest.step != spared) {
+      discard(path);
+    }
+  }
+}
+
+}  // namespace lockstep::detail

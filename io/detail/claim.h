@@ -1,0 +1,34 @@
+#pragma once
+
+#include <condition_variable>
+#include <filesystem>
+#include <mutex>
+#include <string>
+#include <thread>
+
+namespace lockstep::detail {
+
+/// Keeps a second job out of a folder while it lives, and makes the folder if need be.
+///
+/// File locks fail on many cluster file systems, so the claim is a file that names its process and is rewritten
+/// every second. On the same host a dead process is recognised at once; from another, by ten seconds of silence.
+class Claim {
+ public:
+  /// Throws an InputError if a living job holds the folder.
+  explicit Claim(const std::filesystem::path& folder);
+  ~Claim();
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+ private:
+  void beat();
+
+  std::filesystem::path file_;
+  std::string owner_;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  bool releasing_ = false;
+  std::thread heart_;
+};
+
+}  // namespace lockstep::detail

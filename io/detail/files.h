@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+// Reading and writing files so that errors name the path and a crash leaves no half of one.
+namespace lockstep::detail {
+
+namespace fs = std::filesystem;
+
+std::string quote_path(const fs::path& path);
+
+/// Throws an InputError that says why, unless `path` is a file that can be read.
+void require_readable(const fs::path& path);
+
+/// The file's bytes, unpacked if it is gzipped. With a `limit`, only the first so many.
+std::string read_unpacked(const fs::path& path, size_t limit = std::string::npos);
+
+/// An open file. All errors are thrown with its path and the system's reason.
+class File {
+ public:
+  File(fs::path path, int flags);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  size_t size() const;
+  void read_at(size_t offset, void* data, size_t bytes) const;
+  std::string read_all() const;
+  void write_at(size_t offset, const void* data, size_t bytes) const;
+  void append(std::string_view bytes) const;
+  /// Returns once the content, or for a folder its list of names, is on the disk.
+  void sync() const;
+
+ private:
+  [[noreturn]] void fail(const char* action) const;
+
+  fs::path path_;
+  int descriptor_;
+};
+
+void sync_path(const fs::path& path);
+
+/// Has `write` make a temporary file, and then puts that in the place of `path`.
+void replace_file(const fs::path& path, const std::function<void(const fs::path&)>& write);
+void replace_file(const fs::path& path, std::string_view content);
+
+/// XXH3, 64 bits: what `xxhsum -H3` prints.
+class Checksum {
+ public:
+  Checksum();
+  void add(const void* data, size_t bytes);
+  void add(std::string_view bytes) { add(bytes.data(), bytes.size()); }
+  std::string hex() const;
+
+ private:
+  std::shared_ptr<void> state_;
+};
+
+std::string checksum_of_file(const fs::path& path);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include <lockstep/io/detail/hold_out.h>
+#include <lockstep/io/sampler.h>
+#include <lockstep/runtime/error.h>
+#include <lockstep/runtime/seeds.h>
+
+namespace lockstep::detail {
+namespace {
+
+using Rows = std::vector<int64_t>;
+
+template <class Value>
+Rows rank_values(const std::vector<Value>& values) {
+  const std::set<Value> distinct(values.begin(), values.end());
+  const std::vector<Value> sorted(distinct.begin(), distinct.end());
+  Rows ranks;
+  for (const Value& value : values) ranks.push_back(std::ranges::lower_bound(sorted, value) - sorted.begin());
+  return ranks;
+}
+
+// For each row of the file, the place of its group in sorted order.
+Rows groups_of(const DataFile& file, const std::string& name) {
+  const std::string field = file.require(name, "--split group:FIELD");
+  if (file.is_text(field)) return rank_values(file.text(field));
+  const at::Tensor values = file.numbers({field}, at::kDouble).to(at::kDouble).contiguous();
+  if (values.numel() != values.size(0) || values.isnan().any().item<bool>()) {
+    throw InputError(file.name(), ": --split group needs one value in each row of ", quote(field), ".");
+  }
+  return rank_values(std::vector(values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()));
+}
+
+// Moves the last `count` of `units` out and returns them.
+Rows take_last(Rows& units, double count) {
+  const auto first = units.end() - std::clamp<int64_t>(std::llround(count), 0, std::ssize(units));
+  Rows taken(first, units.end());
+  units.erase(first, units.end());
+  return taken;
+}
+
+// With a fifth, those are the units at 4, 9, 14 and so on.
+Rows take_evenly(Rows& units, double fraction) {
+  const auto due = [fraction](size_t seen) { return std::floor((static_cast<double>(seen) * fraction) + 1e-9); };
+  Rows taken;
+  Rows rest;
+  for (size_t i = 0; i < units.size(); ++i) (due(i + 1) > due(i) ? taken : rest).push_back(units[i]);
+  units = std::move(rest);
+  return taken;
+}
+
+SplitRows split_units(Rows units, const HoldOut& how) {
+  const auto total = static_cast<double>(units.size());
+  SplitRows split;
+  if (how.method == HoldOut::Method::every_nth) {
+    split.test = take_evenly(units, how.test_fraction);
+    split.valid = take_evenly(units, how.valid_fraction / (1 - how.test_fraction));
+  } else {
+    if (how.method == HoldOut::Method::random)
+      units = subset_sampler(units).order(derive_seed(how.seed, Stream::split));
+    split.test = take_last(units, total * how.test_fraction);
+    split.valid = take_last(units, total * how.valid_fraction);
+  }
+  split.train = std::move(units);
+  for (Rows* part : {&split.train, &split.valid, &split.test}) std::ranges::sort(*part);
+  return split;
+}
+
+SplitRows split_groups(const Rows& rows, const HoldOut& how, const DataFile& file) {
+  const Rows group_of = groups_of(file, how.group_field);
+  if (rows.back() >= std::ssize(group_of)) {
+    throw InputError(file.name(), ": ", quote(how.group_field), " has fewer rows than the inputs.");
+  }
+  std::set<int64_t> present;
+  for (const int64_t row : rows) present.insert(group_of[static_cast<size_t>(row)]);
+  SplitRows split = split_units({present.begin(), present.end()}, how);
+  for (Rows* part : {&split.train, &split.valid, &split.test}) {
+    const Rows groups = std::exchange(*part, {});
+    std::ranges::copy_if(rows, std::back_inserter(*part), [&](int64_t row) {
+      return std::ranges::binary_search(groups, group_of[static_cast<size_t>(row)]);
+    });
+  }
+  return split;
+}
+
+}  // namespace
+
+SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
+  if (!(how.valid_fraction >= 0 && how.test_fraction >= 0 && how.valid_fraction + how.test_fraction < 1)) {
+    throw InputError("--valid-fraction and --test-fraction must not be negative, and must add up to less than 1.");
+  }
+  if (how.valid_fraction == 0 && how.test_fraction == 0) return {.train = std::move(rows)};
+  const bool by_group = how.method == HoldOut::Method::group;
+  const int64_t total = std::ssize(rows);
+  SplitRows split = by_group ? split_groups(rows, how, file) : split_units(std::move(rows), how);
+  const auto require_rows = [&](const Rows& part, bool wanted, const char* purpose) {
+    if (!wanted || !part.empty()) return;
+    throw InputError(file.name(), ": of its ", counted(total, "row"), by_group ? ", held out in whole groups," : "",
+                     " none is left for ", purpose, ". Change --valid-fraction or --test-fraction.");
+  };
+  require_rows(split.train, true, "training");
+  require_rows(split.valid, how.valid_fraction > 0, "validation");
+  require_rows(split.test, how.test_fraction > 0, "testing");
+  return split;
+}
+
+}  // namespace lockstep::detail

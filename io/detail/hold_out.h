@@ -1,0 +1,14 @@
+#pragma once
+
+#include <lockstep/io/data.h>
+
+namespace lockstep::detail {
+
+/// Rows of one file, each list in file order.
+struct SplitRows {
+  std::vector<int64_t> train, valid, test;
+};
+
+SplitRows hold_out(std::vector<int64_t> rows, const HoldOut& how, const DataFile& file);
+
+}  // namespace lockstep::detail

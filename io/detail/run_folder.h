@@ -1,0 +1,64 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include <lockstep/io/checkpointer.h>
+#include <lockstep/io/record.h>
+
+// The files that a run leaves beside its checkpoints; docs/output.md describes them.
+namespace lockstep::detail {
+
+class File;
+
+struct Summary {
+  std::string status;
+  std::string digest;  ///< Of all that decides the result, to recognise the same run when it is started again.
+  std::map<std::string, int64_t> counts;
+  std::map<std::string, std::string> facts;
+  std::optional<int64_t> resumed_from_step;
+  std::optional<Record> best;
+  std::optional<Record> test;
+  Scores timing;
+  Scores memory;
+};
+
+std::string to_lines(const History& history);
+History from_lines(const std::string& lines);
+
+std::string to_text(const Summary& summary);
+/// The status, the digest and the counts, best and test; nothing if the text is no summary.
+std::optional<Summary> parse_summary(const std::string& text);
+
+/// Makes a folder under `parent` that no other run has, named after the time.
+std::filesystem::path make_new_run_folder(const std::filesystem::path& parent);
+
+/// For rank 0 alone.
+class RunFolder {
+ public:
+  explicit RunFolder(std::filesystem::path path);
+  ~RunFolder();
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+
+  /// Empty if there is no such file.
+  std::string read(const std::string& name) const;
+  bool has_checkpoints() const;
+
+  /// Opens run.log and metrics.jsonl, to add to them.
+  void open();
+  /// The same, but also writes config.yaml, and sets metrics.jsonl back to `lines`.
+  void begin(const Settings& settings, const std::string& lines);
+  /// Takes away the results of an earlier start, which further training outdates.
+  void withdraw_results() const;
+  void append(const std::string& lines) const;
+  void write_summary(const Summary& summary) const;
+  void write_weights(const std::string& name, const NamedTensorFile& weights) const;
+  void write_predictions(const std::string& split, const TensorMap& tensors) const;
+
+ private:
+  std::filesystem::path path_;
+  std::unique_ptr<File> metrics_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,54 @@
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include <iconv.h>
+
+#include <lockstep/io/formats/encoding.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::detail {
+namespace {
+
+std::optional<std::string> convert(std::string_view bytes, const char* from, const char* to) {
+  iconv_t opened = iconv_open(to, from);
+  if (reinterpret_cast<intptr_t>(opened) == -1) throw Error("this system's iconv cannot read ", from);
+  const std::unique_ptr<void, decltype(&iconv_close)> converter(opened, iconv_close);
+  std::string text(bytes.size() * 3, '\0');
+  char* in = const_cast<char*>(bytes.data());  // iconv only reads it.
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  if (iconv(converter.get(), &in, &in_left, &out, &out_left) == static_cast<size_t>(-1)) return std::nullopt;
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+bool is_ascii(std::string_view bytes) {
+  unsigned char all = 0;
+  for (const char byte : bytes) all |= static_cast<unsigned char>(byte);
+  return all < 0x80;
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) { return is_ascii(bytes) || convert(bytes, "UTF-8", "UTF-16LE"); }
+
+std::string decode_text(std::string bytes, const std::string& name) {
+  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  std::optional<std::string> text;
+  if (is_utf16 || !is_utf8(bytes)) {
+    text = convert(bytes, is_utf16 ? "UTF-16" : "WINDOWS-1252", "UTF-8");
+  } else {
+    text = std::move(bytes);
+  }
+  if (!text || text->find('\0') != std::string::npos) {
+    throw InputError(name,
+                     " is neither text nor in a format that Lockstep reads. Save text as UTF-8, and a "
+                     "spreadsheet as CSV.");
+  }
+  return std::move(*text);
+}
+
+}  // namespace lockstep::detail

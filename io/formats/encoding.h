@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lockstep::detail {
+
+bool is_utf8(std::string_view bytes);
+
+/// A text file's bytes as UTF-8 with no byte-order mark. They may be UTF-8, UTF-16 with a mark, or Windows-1252.
+/// Throws an InputError, naming the file as `name`, if they are not text.
+std::string decode_text(std::string bytes, const std::string& name);
+
+}  // namespace lockstep::detail

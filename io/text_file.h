@@ -1,0 +1,11 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace lockstep {
+
+/// A text file, gzipped or not, as UTF-8. It may be UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+std::string read_text_file(const std::filesystem::path& path);
+
+}  // namespace lockstep

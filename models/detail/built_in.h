@@ -1,0 +1,18 @@
+#pragma once
+
+#include <lockstep/models/model.h>
+
+namespace lockstep::detail {
+
+Model make_mlp(ModelOptions& options, const ModelShape& shape);
+Model make_cnn(ModelOptions& options, const ModelShape& shape);
+
+/// A module that maps the input `x` to scores, and never writes to its weights.
+template <class Module>
+Model scoring(std::shared_ptr<Module> module) {
+  return {.module = module,
+          .forward = [module](const Batch& batch) { return ModelOutput{.scores = module->forward(batch.at("x"))}; },
+          .leaves_weights_alone = true};
+}
+
+}  // namespace lockstep::detail

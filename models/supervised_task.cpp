@@ -1,0 +1,71 @@
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/mse_loss.h>
+
+#include <lockstep/io/data.h>
+#include <lockstep/models/supervised_task.h>
+
+namespace lockstep {
+namespace {
+
+// On the host, so that a GPU is not waited for.
+double counted_targets(const at::Tensor& targets) { return targets.ne(ignored_label).sum().item<double>(); }
+
+}  // namespace
+
+Loss cross_entropy(const at::Tensor& scores, const at::Tensor& targets) {
+  const at::Tensor labels = targets.to(scores.device(), targets.scalar_type(), /*non_blocking=*/true);
+  const bool per_token = scores.dim() > 2;
+  return {.value =
+              at::cross_entropy_loss(per_token ? scores.flatten(0, -2) : scores, per_token ? labels.flatten() : labels),
+          .weight = counted_targets(targets)};
+}
+
+Loss squared_error(const at::Tensor& scores, const at::Tensor& targets) {
+  const at::Tensor values =
+      targets.to(scores.device(), targets.scalar_type(), /*non_blocking=*/true).view(scores.sizes());
+  const double count = counted_targets(targets);
+  if (count == static_cast<double>(targets.numel())) return {.value = at::mse_loss(scores, values), .weight = count};
+  return {.value = (scores - values).masked_fill(values.eq(ignored_label), 0).square().sum() / std::max(count, 1.0),
+          .weight = count};
+}
+
+SupervisedTask::SupervisedTask(Model model, Objective objective)
+    : model_(std::move(model)), objective_(std::move(objective)) {
+  add_module("", model_.module);
+}
+
+Loss SupervisedTask::loss_of(ModelOutput output, const MicroBatch& micro) const {
+  const auto targets = micro.on_host.find("y");
+  Loss loss;
+  if (output.loss.defined()) {
+    const bool has_targets = targets != micro.on_host.end();
+    loss = {.value = output.loss,
+            .weight = has_targets ? counted_targets(targets->second) : static_cast<double>(micro.size())};
+    loss.weight = output.weight.value_or(loss.weight);
+  } else if (objective_ && output.scores.defined() && targets != micro.on_host.end()) {
+    loss = objective_(output.scores, targets->second);
+  } else {
+    throw Error("the model returned no loss, and making one takes its scores, an objective and a field 'y'");
+  }
+  loss.parts.merge(output.parts);
+  if (output.auxiliary_loss.defined()) {
+    loss.parts["task_loss"] = loss.value;
+    loss.parts["auxiliary_loss"] = output.auxiliary_loss;
+    loss.value = loss.value + output.auxiliary_loss;
+  }
+  return loss;
+}
+
+Loss SupervisedTask::training_step(const MicroBatch& micro) { return loss_of(model_.forward(micro.batch), micro); }
+
+Evaluation SupervisedTask::evaluation_step(const MicroBatch& micro) {
+  const ModelOutput output = model_.forward(micro.batch);
+  const auto targets = micro.on_host.find("y");
+  return {.loss = loss_of(output, micro),
+          .predictions = output.scores,
+          .labels = targets != micro.on_host.end() ? targets->second : at::Tensor()};
+}
+
+at::Tensor SupervisedTask::prediction_step(const MicroBatch& micro) { return model_.forward(micro.batch).scores; }
+
+}  // namespace lockstep

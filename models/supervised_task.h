@@ -1,0 +1,32 @@
+#pragma once
+
+#include <lockstep/models/model.h>
+#include <lockstep/trainers/task.h>
+
+namespace lockstep {
+
+/// A loss from scores and the targets `y`, which are on the CPU. Targets of -100 do not count.
+using Objective = std::function<Loss(const at::Tensor& scores, const at::Tensor& targets)>;
+
+/// The classes are the scores' last dimension. The weight is the count of labels.
+Loss cross_entropy(const at::Tensor& scores, const at::Tensor& targets);
+Loss squared_error(const at::Tensor& scores, const at::Tensor& targets);
+
+/// Trains one model on batches with targets `y`. The loss is the model's own if it has one, and otherwise the
+/// objective's; the model's auxiliary loss is added to either.
+class SupervisedTask : public Task {
+ public:
+  SupervisedTask(Model model, Objective objective);
+
+  Loss training_step(const MicroBatch& micro) override;
+  Evaluation evaluation_step(const MicroBatch& micro) override;
+  at::Tensor prediction_step(const MicroBatch& micro) override;
+
+ private:
+  Loss loss_of(ModelOutput output, const MicroBatch& micro) const;
+
+  Model model_;
+  Objective objective_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+lockstep_layer(PRECOMPILE tensor SOURCES
+  flags.cpp
+  log.cpp
+  seeds.cpp
+  text.cpp
+  world.cpp
+  detail/activity.cpp
+  detail/failure.cpp
+  detail/mpi.cpp
+  detail/placement.cpp
+  detail/terminal.cpp
+  detail/worker.cpp
+  $<IF:$<BOOL:${LOCKSTEP_WITH_CUDA}>,detail/gpus_cuda.cpp,detail/gpus_none.cpp>)
+target_link_libraries(lockstep_runtime PUBLIC LibTorch::cpu Threads::Threads PRIVATE MPI::MPI_CXX)
+if(LOCKSTEP_WITH_CUDA)
+  target_link_libraries(lockstep_runtime PRIVATE LibTorch::cuda CUDA::cudart)
+endif()

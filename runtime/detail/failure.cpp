@@ -1,0 +1,155 @@
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <exception>
+#include <set>
+#include <thread>
+
+#include <c10/util/Exception.h>
+#include <unistd.h>
+
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/mpi.h>
+#include <lockstep/runtime/error.h>
+#include <lockstep/runtime/log.h>
+
+namespace lockstep::detail {
+namespace {
+
+struct Job {
+  MpiComm failures;  // Carries nothing but "I failed too".
+  bool started = false;
+  bool owns_mpi = false;
+  bool supervised = false;
+};
+
+Job& job() {
+  static Job current;
+  return current;
+}
+
+struct Failure {
+  std::string message;
+  int exit_code = exit_code::failed;
+  bool names_its_place = false;
+};
+
+Failure describe(const std::exception_ptr& error) {
+  try {
+    if (error) std::rethrow_exception(error);
+    return {.message = "std::terminate was called"};
+  } catch (const InputError& bad_input) {
+    return {.message = bad_input.what(), .exit_code = exit_code::bad_input, .names_its_place = true};
+  } catch (const Interrupted& interrupted) {
+    return {.message = interrupted.what(), .exit_code = exit_code::interrupted, .names_its_place = true};
+  } catch (const JobError& of_all) {
+    return {.message = of_all.what(), .names_its_place = true};
+  } catch (const c10::Error& from_torch) {
+    return {.message = from_torch.what_without_backtrace()};
+  } catch (const std::exception& other) {
+    return {.message = other.what()};
+  } catch (...) {
+    return {.message = "an exception that is no std::exception"};
+  }
+}
+
+// The ranks that fail within a moment of this one. Most bad input fails them all, and deserves one message.
+std::set<int> ranks_failing_too() {
+  constexpr double patience_seconds = 2;
+  const MpiComm& comm = job().failures;
+  for (int other = 0; other < comm.size(); ++other) {
+    if (other != comm.rank()) comm.post(other, "failed");
+  }
+  std::set<int> failed{comm.rank()};
+  const double deadline = now_seconds() + patience_seconds;
+  for (Backoff backoff; std::ssize(failed) < comm.size() && now_seconds() < deadline;) {
+    if (const auto note = comm.poll()) {
+      failed.insert(note->from);
+    } else {
+      backoff.pause();
+    }
+  }
+  return failed;
+}
+
+// Returns only if every rank failed. Then all can end in good order; otherwise the rest must be killed.
+int fail(const Failure& failure) {
+  if (!job().started || !mpi_running()) {
+    log(Level::error, failure.message);
+    return failure.exit_code;
+  }
+  const MpiComm& comm = job().failures;
+  const std::set<int> failed = ranks_failing_too();
+  const bool everyone = std::ssize(failed) == comm.size();
+  if (*failed.begin() == comm.rank()) {
+    const bool place_matters = !failure.names_its_place || !everyone;
+    const auto others = std::ssize(failed) - 1;
+    log(failure.exit_code == exit_code::interrupted ? Level::info : Level::error,
+        place_matters
+            ? concat("rank ", comm.rank(), " on ", host_name(),
+                     others > 0 ? concat(" (and ", counted(others, "other rank"), ")") : "", ": ", failure.message)
+            : failure.message);
+  } else if (!everyone) {
+    std::this_thread::sleep_for(std::chrono::seconds(5));  // The lowest rank speaks and ends the job.
+  }
+  if (!everyone) abort_job(failure.exit_code);
+  comm.barrier();  // The launcher kills the speaker as soon as any rank leaves.
+  return failure.exit_code;
+}
+
+// Helper threads may still be inside MPI and destructors may wait for peers, so neither is run.
+[[noreturn]] void fail_and_exit(const std::exception_ptr& error) {
+  const Failure failure = describe(error);
+  try {
+    std::_Exit(fail(failure));
+  } catch (const std::exception&) {
+    abort_with(failure.message, failure.exit_code);
+  }
+}
+
+void end_job() {
+  if (!job().owns_mpi || !mpi_running()) return;
+  job().failures.barrier();  // MPI_Finalize would spin until the last rank came.
+  job().failures = {};
+  end_mpi();
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "an unnamed host";
+}
+
+void start_job() {
+  if (job().started && mpi_running()) return;
+  std::set_terminate([] { fail_and_exit(std::current_exception()); });
+  job().owns_mpi = !mpi_running();
+  start_mpi();
+  job().failures = MpiComm::world();
+  job().started = true;
+}
+
+void end_job_unless_supervised() {
+  if (!job().supervised) end_job();
+}
+
+int supervise(const std::function<int()>& program) {
+  job().supervised = true;
+  try {
+    start_job();
+    const int code = program();
+    end_job();
+    return code;
+  } catch (...) {
+    fail_and_exit(std::current_exception());
+  }
+}
+
+void abort_with(const std::string& message, int exit_code) {
+  log(Level::error, message);
+  abort_job(exit_code);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,81 @@
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <utility>
+
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/worker.h>
+
+namespace lockstep::detail {
+
+struct Worker::Queue {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<std::function<void()>> tasks;  // The front one is running.
+  std::exception_ptr error;
+  bool closed = false;
+
+  void serve() {
+    Backoff::set_thread_in_background();
+    std::unique_lock lock(mutex);
+    while (true) {
+      changed.wait(lock, [&] { return closed || !tasks.empty(); });
+      if (tasks.empty()) return;
+      std::function<void()> task = std::move(tasks.front());
+      lock.unlock();
+      std::exception_ptr thrown;
+      try {
+        task();
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      task = nullptr;
+      lock.lock();
+      tasks.pop_front();
+      if (thrown) {
+        error = thrown;
+        tasks.clear();
+      }
+      if (tasks.empty()) changed.notify_all();
+    }
+  }
+};
+
+Worker::Worker() : queue_(std::make_shared<Queue>()), thread_([queue = queue_] { queue->serve(); }) {}
+
+Worker::~Worker() {
+  std::unique_lock lock(queue_->mutex);
+  queue_->closed = true;
+  queue_->changed.notify_all();
+  const bool stuck = std::uncaught_exceptions() > 0 &&
+                     !queue_->changed.wait_for(lock, std::chrono::seconds(1), [&] { return queue_->tasks.empty(); });
+  lock.unlock();
+  if (stuck) {
+    thread_.detach();
+  } else {
+    thread_.join();
+  }
+}
+
+void Worker::submit(std::function<void()> task) {
+  {
+    const std::scoped_lock lock(queue_->mutex);
+    if (queue_->error) return;
+    queue_->tasks.push_back(std::move(task));
+  }
+  queue_->changed.notify_all();
+}
+
+bool Worker::idle() const {
+  const std::scoped_lock lock(queue_->mutex);
+  return queue_->tasks.empty();
+}
+
+void Worker::wait() {
+  std::unique_lock lock(queue_->mutex);
+  queue_->changed.wait(lock, [&] { return queue_->tasks.empty(); });
+  if (queue_->error) std::rethrow_exception(std::exchange(queue_->error, nullptr));
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <thread>
+
+namespace lockstep::detail {
+
+/// A helper thread that runs tasks in the order given.
+///
+/// While an exception unwinds, the peers that a task waits for may never come. The thread is then left behind, so
+/// a task must own all that it uses.
+class Worker {
+ public:
+  Worker();
+  ~Worker();
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  void submit(std::function<void()> task);
+  bool idle() const;
+  /// Waits for all tasks. If one threw, the rest were dropped, and its exception is thrown here.
+  void wait();
+
+ private:
+  struct Queue;
+  std::shared_ptr<Queue> queue_;
+  std::thread thread_;
+};
+
+}  // namespace lockstep::detail

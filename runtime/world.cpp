@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <mutex>
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <malloc.h>
+
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/gpus.h>
+#include <lockstep/runtime/detail/placement.h>
+#include <lockstep/runtime/detail/world_state.h>
+#include <lockstep/runtime/world.h>
+
+namespace lockstep {
+namespace {
+
+// glibc returns large blocks to the kernel when they are freed, and every update would fault them in again.
+void keep_freed_memory() {
+  if (std::getenv("MALLOC_MMAP_MAX_") == nullptr) mallopt(M_MMAP_MAX, 0);
+  if (std::getenv("MALLOC_TRIM_THRESHOLD_") == nullptr) mallopt(M_TRIM_THRESHOLD, 1 << 30);
+}
+
+void find_topology(detail::WorldState& state) {
+  state.local = state.all.split_by_node();
+  state.hosts = state.all.all_gather(detail::host_name());
+  // A node is known by its lowest rank.
+  const std::string leader = state.local.all_gather(std::to_string(state.all.rank())).front();
+  std::vector<std::string> leaders;
+  for (const std::string& each : state.all.all_gather(leader)) {
+    if (std::ranges::find(leaders, each) == leaders.end()) leaders.push_back(each);
+  }
+  state.nodes = static_cast<int>(leaders.size());
+  state.node = static_cast<int>(std::ranges::find(leaders, leader) - leaders.begin());
+}
+
+void place_on_cores(detail::WorldState& state) {
+  std::vector<std::vector<int>> cores_of_ranks;
+  for (const std::string& list : state.local.all_gather(join(detail::allowed_cores()))) {
+    auto& cores = cores_of_ranks.emplace_back();
+    for (const std::string& core : split(list)) cores.push_back(std::stoi(core));
+  }
+  const detail::CoreShare share =
+      detail::share_cores(cores_of_ranks, state.local.rank(), detail::job_cores(), state.options.threads);
+  state.threads = share.threads;
+  at::set_num_threads(share.threads);
+  detail::Backoff::set_crowded(share.crowded);
+  if (!share.hint.empty()) state.notices.push_back(share.hint);
+}
+
+// Why the ranks cannot each have a GPU; empty if they can.
+std::string gpu_obstacle(const detail::WorldState& state, const detail::GpuPick& pick) {
+  const std::string identity = pick.index ? detail::gpu_identity(*pick.index) : "";
+  const std::vector<std::string> identities = state.local.all_gather(identity);
+  const std::string mine = pick.index ? detail::gpu_conflict(identities, state.local.rank()) : pick.obstacle;
+  const std::vector<std::string> obstacles = state.all.all_gather(mine);
+  const auto first = std::ranges::find_if(obstacles, [](const std::string& each) { return !each.empty(); });
+  if (first == obstacles.end()) return "";
+  if (std::ranges::count(obstacles, *first) == state.all.size()) return *first;
+  const auto rank = static_cast<size_t>(first - obstacles.begin());
+  return concat(*first, " (rank ", rank, " on ", state.hosts[rank], ")");
+}
+
+void place_on_device(detail::WorldState& state) {
+  const WorldOptions& options = state.options;
+  if (options.device == DeviceChoice::cpu) {
+    if (!options.gpus.empty()) throw InputError("--devices names GPUs, but --device is cpu. Drop one of them.");
+    return;
+  }
+  detail::GpuPick pick = detail::pick_gpu(state.local.rank(), detail::visible_gpus(), options.gpus);
+  if (!detail::built_with_cuda()) pick.obstacle = "this build has no CUDA";
+  const std::string obstacle = gpu_obstacle(state, pick);
+  if (obstacle.empty() && pick.index) {
+    detail::use_gpu(*pick.index);
+    state.device = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(*pick.index));
+  } else if (options.device == DeviceChoice::cuda || !options.gpus.empty()) {
+    throw InputError(options.gpus.empty() ? "--device cuda" : "--devices", " needs a GPU for each rank, but ", obstacle,
+                     ". Start one rank for each GPU, or use --device cpu.");
+  } else {
+    state.notices.push_back(concat("Using the CPU: ", obstacle, "."));
+  }
+}
+
+void run_first_on(const World& world, bool goes_first, const std::function<void()>& section) {
+  const SlowPhase phase("a main-first section");
+  if (goes_first) section();
+  world.barrier();
+  if (!goes_first) section();
+  world.barrier();
+}
+
+}  // namespace
+
+World::World(const WorldOptions& options) : state_(std::make_unique<detail::WorldState>()) {
+  if (options.threads < 0) throw InputError("the thread count must not be negative, but is ", options.threads);
+  keep_freed_memory();
+  detail::start_job();
+  state_->options = options;
+  state_->all = detail::MpiComm::world();
+  find_topology(*state_);
+  place_on_cores(*state_);
+  place_on_device(*state_);
+  if (options.transport == Transport::shared_memory && nodes() > 1) {
+    throw InputError("--backend shared-memory needs all ranks on one node, but they are on ", nodes(),
+                     ". Use --backend auto.");
+  }
+}
+
+World::~World() {
+  // After an exception the others may be anywhere, and ending MPI would wait for them for ever.
+  if (std::uncaught_exceptions() > 0) return;
+  state_.reset();
+  detail::end_job_unless_supervised();
+}
+
+int World::rank() const { return state_->all.rank(); }
+int World::size() const { return state_->all.size(); }
+int World::local_rank() const { return state_->local.rank(); }
+int World::local_size() const { return state_->local.size(); }
+int World::node() const { return state_->node; }
+int World::nodes() const { return state_->nodes; }
+const std::vector<std::string>& World::hosts() const { return state_->hosts; }
+c10::Device World::device() const { return state_->device; }
+int World::threads() const { return state_->threads; }
+const std::vector<std::string>& World::notices() const { return state_->notices; }
+
+Flags& World::flags() {
+  static Flags of_process;
+  return of_process;
+}
+
+void World::seed(uint64_t seed) const {
+  const auto seed_generator_of = [seed](c10::Device where) {
+    at::Generator generator = at::globalContext().defaultGenerator(where);
+    const std::scoped_lock lock(generator.mutex());
+    generator.set_current_seed(seed);
+  };
+  seed_generator_of(c10::kCPU);
+  if (device().is_cuda()) seed_generator_of(device());
+}
+
+void World::barrier() const {
+  const detail::InCollective activity("barrier");
+  state_->all.barrier();
+}
+
+void World::main_first(const std::function<void()>& section) const { run_first_on(*this, is_main(), section); }
+
+void World::local_main_first(const std::function<void()>& section) const {
+  run_first_on(*this, is_local_main(), section);
+}
+
+int run(const std::function<int()>& program) { return detail::supervise(program); }
+
+SlowPhase::SlowPhase(const char* name) : outer_(detail::activity().slow_phase.exchange(name)) {}
+
+SlowPhase::~SlowPhase() {
+  detail::activity().slow_phase = outer_;
+  detail::activity().slow_phase_ended = detail::now_seconds();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+lockstep_layer(PRECOMPILE tensor SOURCES
+  metrics.cpp
+  optimizer.cpp
+  optimizer_options.cpp
+  precision.cpp
+  schedule.cpp
+  sync_batch_norm.cpp
+  task.cpp
+  trainer.cpp
+  trainer_options.cpp
+  detail/aten_rule.cpp
+  detail/average.cpp
+  detail/blame.cpp
+  detail/buffer_sync.cpp
+  detail/cpu_kernels.cpp
+  detail/cpu_rule.cpp
+  detail/evaluator.cpp
+  detail/early_stopping.cpp
+  detail/fit.cpp
+  detail/flat_weights.cpp
+  detail/gradient_buckets.cpp
+  detail/introduction.cpp
+  detail/layout.cpp
+  detail/ledger.cpp
+  detail/loss_scale.cpp
+  detail/overlay.cpp
+  detail/parallel.cpp
+  detail/progress.cpp
+  detail/reporter.cpp
+  detail/rule.cpp
+  detail/selection.cpp
+  detail/stopwatch.cpp
+  detail/torch_rule.cpp
+  metrics/classification.cpp
+  metrics/ranking.cpp
+  metrics/regression.cpp)
+lockstep_vectorise(detail/cpu_kernels.cpp)
+set_source_files_properties(detail/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
+target_link_libraries(lockstep_trainers PUBLIC lockstep_io PRIVATE ${OpenMP_CXX_LIBRARIES})

@@ -1,0 +1,168 @@
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/collectives/gather.h>
+#include <lockstep/collectives/ranks.h>
+#include <lockstep/io/data.h>
+#include <lockstep/trainers/detail/evaluator.h>
+#include <lockstep/trainers/detail/ledger.h>
+#include <lockstep/trainers/sync_batch_norm.h>
+
+namespace lockstep::detail {
+namespace {
+
+// Calls `visit` for each of this rank's batches, in evaluation mode. False if the ranks gave up.
+bool for_each_batch(TrainerState& trainer, const DataPointer& data, const EvaluationRequest& request,
+                    const std::function<void(const MicroBatch&)>& visit) {
+  constexpr int64_t rounds_between_flags = 8;
+  const TrainerOptions& options = trainer.options;
+  const bool on_main =
+      request.stage == Stage::valid ? options.evaluation.valid_on_main : options.evaluation.test_on_main;
+  const int64_t training_batch = trainer.batch_size.value_or(options.loader.batch_size.value_or(32));
+  Loader loader(trainer.world, data,
+                {.batch_size = options.evaluation.batch_size.value_or(training_batch),
+                 .seed = options.loader.seed,
+                 .shuffle = false,
+                 .prefetch = options.loader.prefetch,
+                 .stream = Stream::evaluation,
+                 .main_only = on_main});
+  const EvaluationMode mode(trainer.task);
+  const SyncBatchNorm::Pause local_batch_norm;
+  const c10::AutoGradMode gradients(options.evaluation.with_gradients);
+  const Autocast autocast(trainer.world.device(), options.precision);
+
+  for (const Update& round : loader.epochs(1)) {
+    for (const MicroBatch& micro : round) {
+      Event event = trainer.event(request.stage);
+      event.micro = &micro;
+      if (!request.repeat) trainer.call(&Callback::before_step, event);
+      visit(micro);
+      if (!request.repeat) trainer.call(&Callback::after_step, event);
+    }
+    if (round.index % rounds_between_flags != 0) continue;
+    agree_flags(trainer.world);
+    if (request.interruptible && World::flags().agreed(Flag::leave)) return false;
+  }
+  return true;
+}
+
+// On the CPU, in a type that all tools read, and safe from later writes by the model.
+at::Tensor portable(const at::Tensor& values, const MicroBatch& micro, const char* what) {
+  if (!values.defined() || values.dim() == 0 || values.size(0) != micro.size()) {
+    throw Error("the task's ", what, " need one row for each of the batch's ", counted(micro.size(), "sample"),
+                ", but ", values.defined() ? concat("have shape ", values.sizes()) : "there are none");
+  }
+  const at::ScalarType type = at::isReducedFloatingType(values.scalar_type()) ? at::kFloat : values.scalar_type();
+  return values.detach().to(at::kCPU, type, /*non_blocking=*/false, /*copy=*/true);
+}
+
+void add_to(Metric::Tally& total, const Metric::Tally& more) {
+  total.resize(std::max(total.size(), more.size()));
+  for (size_t i = 0; i < more.size(); ++i) total[i] += more[i];
+}
+
+// This rank's share of an evaluation.
+class Findings {
+ public:
+  Findings(const std::vector<Metric>& metrics, bool keep_rows)
+      : metrics_(metrics),
+        keep_rows_(keep_rows || std::ranges::any_of(metrics, [](const Metric& each) { return !each.tally; })),
+        tallies_(metrics.size()) {}
+
+  void add(const MicroBatch& micro, const Evaluation& found) {
+    if (found.loss.value.defined()) ledger_.add(found.loss, {});
+    if (metrics_.empty() && !(keep_rows_ && found.predictions.defined())) return;
+    const at::Tensor predictions = portable(found.predictions, micro, "predictions");
+    if (keep_rows_) predictions_.push_back({.position = micro.position, .values = predictions});
+    if (metrics_.empty() && !found.labels.defined()) return;
+    const at::Tensor labels = portable(found.labels, micro, "labels");
+    if (keep_rows_) labels_.push_back({.position = micro.position, .values = labels});
+
+    const bool can_be_ignored = labels.is_signed();
+    if (can_be_ignored && labels.eq(ignored_label).all().item<bool>()) return;
+    ++labelled_batches_;
+    for (size_t i = 0; i < metrics_.size(); ++i) {
+      if (metrics_[i].tally) add_to(tallies_[i], metrics_[i].tally(predictions, labels));
+    }
+  }
+
+  Evaluated combine(World& world) {
+    std::vector<double> losses;
+    for (const at::Tensor& loss : ledger_.scalars()) losses.push_back(loss.item<double>());
+    ledger_.resolve(losses);
+    std::vector<double> labelled{labelled_batches_};
+    Evaluated all{.record = {.scores = ledger_.settle(world, labelled)}};
+
+    const SlowPhase phase("gathering predictions and computing metrics");
+    const at::Tensor predictions = keep_rows_ ? gather_for_metrics(world, predictions_, {.root = 0}) : at::Tensor();
+    const at::Tensor labels = keep_rows_ ? gather_for_metrics(world, labels_, {.root = 0}) : at::Tensor();
+    if (predictions.defined()) all.predictions["predictions"] = predictions;
+    if (labels.defined()) all.predictions["labels"] = labels;
+    unlabelled_ = labelled.front() == 0 && (!metrics_.empty() || labels.defined());
+
+    for (size_t i = 0; i < metrics_.size() && !unlabelled_; ++i) {
+      const Metric& each = metrics_[i];
+      if (each.tally) {
+        tallies_[i].resize(static_cast<size_t>(reduce(world, static_cast<double>(tallies_[i].size()), Reduce::max)));
+        reduce(world, tallies_[i]);
+      }
+      double score = NAN;
+      on_main(world, [&] {
+        score = each.tally ? each.finish(tallies_[i]) : each.compute(predictions, labels);
+        return "";
+      });
+      all.record.scores[each.name] = broadcast_object(world, score);
+    }
+    return all;
+  }
+
+  /// On rank 0, after `combine`.
+  bool unlabelled() const { return unlabelled_; }
+
+ private:
+  const std::vector<Metric>& metrics_;
+  bool keep_rows_;
+  Ledger ledger_;
+  std::vector<Metric::Tally> tallies_;
+  std::vector<Rows> predictions_;
+  std::vector<Rows> labels_;
+  double labelled_batches_ = 0;
+  bool unlabelled_ = false;
+};
+
+}  // namespace
+
+std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data, const EvaluationRequest& request) {
+  const std::string split = request.stage == Stage::valid ? "valid" : "test";
+  Event event = trainer.event(request.stage);
+  if (!request.repeat) trainer.call(&Callback::before_epoch, event);
+  Findings findings(trainer.options.metrics, request.keep_predictions);
+  const auto step = [&](const MicroBatch& micro) { findings.add(micro, trainer.task.evaluation_step(micro)); };
+  if (!for_each_batch(trainer, data, request, step)) return std::nullopt;
+
+  Evaluated all = findings.combine(trainer.world);
+  event.scores = std::move(all.record.scores);
+  event.scores["samples"] = static_cast<double>(data->size());
+  if (!request.repeat) {
+    if (findings.unlabelled() && trainer.world.is_main()) {
+      log(Level::warning, concat("every ", split, " label is -100, so there are no metrics."));
+    }
+    trainer.call(&Callback::after_epoch, event);
+  }
+  all.record = {.split = split, .step = trainer.step, .epoch = trainer.epoch, .scores = std::move(event.scores)};
+  return all;
+}
+
+at::Tensor predict(TrainerState& trainer, const DataPointer& data) {
+  Event event = trainer.event(Stage::predict);
+  trainer.call(&Callback::before_epoch, event);
+  std::vector<Rows> mine;
+  for_each_batch(trainer, data, {.stage = Stage::predict}, [&](const MicroBatch& micro) {
+    mine.push_back(
+        {.position = micro.position, .values = portable(trainer.task.prediction_step(micro), micro, "predictions")});
+  });
+  trainer.call(&Callback::after_epoch, event);
+  return gather_for_metrics(trainer.world, mine);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,291 @@
+#include <algorithm>
+
+#include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/trainers/detail/evaluator.h>
+#include <lockstep/trainers/detail/fit.h>
+#include <lockstep/trainers/detail/introduction.h>
+#include <lockstep/trainers/detail/overlay.h>
+
+namespace lockstep::detail {
+namespace {
+
+// Named optimizers log under their names; the first also gives the plain `loss`, `lr` and `grad_norm`.
+Scores scores_of(const StepResults& results) {
+  Scores scores;
+  for (const auto& [name, result] : results) {
+    Scores own = result.losses;
+    own.insert({{"lr", result.lr}, {"grad_norm", result.grad_norm}});
+    if (result.loss_scale != 1) own["loss_scale"] = result.loss_scale;
+    if (results.size() > 1) {
+      for (const auto& [key, value] : own) scores[concat(name, '/', key)] = value;
+      std::erase_if(own, [](const auto& entry) {
+        return entry.first != "loss" && entry.first != "lr" && entry.first != "grad_norm";
+      });
+    }
+    scores.merge(own);
+  }
+  return scores;
+}
+
+}  // namespace
+
+Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& valid)
+    : trainer_(trainer),
+      world_(trainer.world),
+      options_(trainer.options),
+      valid_(options_.evaluation.every.unit == Every::Unit::never ? nullptr : valid),
+      loader_(world_, train, options_.loader),
+      early_stopping_(world_, options_.monitor, monitored_direction(options_)),
+      evaluation_owed_(options_.evaluation.before_training) {
+  validate_for_fit(options_, valid != nullptr);
+  if (options_.sync_batch_norm) sync_batch_norm_.emplace(world_);
+  if (options_.optimizers.empty()) add_optimizer("", trainer.weights, options_.optimizer);
+  for (const auto& [module, own_options] : options_.optimizers) {
+    Weights weights;
+    weights.add(module, trainer.task.weights(module));
+    add_optimizer(module, weights, own_options);
+  }
+}
+
+void Fit::add_optimizer(const std::string& name, const Weights& weights, OptimizerOptions options) {
+  options.precision = options_.precision;
+  if (!options.schedule.updates) options.schedule.updates = UpdateCount([this] { return last_step(); });
+  optimizers_.try_emplace(name, world_, weights, std::move(options));
+}
+
+void Fit::resume(Checkpointer* checkpointer) {
+  checkpointer_ = checkpointer;
+  if (checkpointer == nullptr) return;
+  if (valid_ && world_.is_main())
+    valid_fingerprint_ = concat(counted(valid_->size(), "sample"), ' ', valid_->fingerprint());
+  // In the order of their messages' worth: what users typed, then the data, then shapes.
+  checkpointer->add("trainer", *this);
+  checkpointer->add("loader", loader_);
+  checkpointer->add("model", trainer_.weights);
+  for (auto& [name, optimizer] : optimizers_)
+    checkpointer->add(name.empty() ? "optimizer" : "optimizer." + name, optimizer);
+  checkpointer->add("best", early_stopping_);
+  checkpointer->add("log", trainer_.reporter);
+  checkpointer->add("task", trainer_.task);
+  for (size_t i = 0; i < options_.callbacks.size(); ++i)
+    checkpointer->add(concat("callback.", i), *options_.callbacks[i]);
+
+  const std::string& resume = options_.output.resume;
+  if (resume != "never") resumed_from_ = resume == "auto" ? checkpointer->restore() : checkpointer->restore(resume);
+  if (loader_.updates_done() > last_step()) {
+    throw InputError("the run in ", quote(trainer_.reporter.path().string()), " has made ",
+                     counted(loader_.updates_done(), "update"), ", more than the ", last_step(),
+                     " asked for. Raise --epochs or --max-steps, or use another --output folder.");
+  }
+  unsaved_ = !resumed_from_ || resume != "auto";
+}
+
+void Fit::run() {
+  begin();
+  Flags& flags = World::flags();
+  const auto leaving = [&] { return flags.agreed(Flag::leave); };
+  if (evaluation_owed_) validate(Interruptible::yes);
+  while (!over() && !leaving()) {
+    update();
+    if (valid_ && due(options_.evaluation.every, evaluation_timer_)) validate(Interruptible::yes);
+    if (due(options_.output.checkpoint_every, checkpoint_timer_)) checkpoint();
+    if (flags.take(Flag::save_failed) && checkpointer_ != nullptr) checkpointer_->wait();
+  }
+  progress_.reset();
+  if (leaving() && (!over() || evaluation_owed_)) leave();
+  finish();
+}
+
+int64_t Fit::last_step() const { return options_.max_steps.value_or(options_.epochs * loader_.updates_per_epoch()); }
+
+bool Fit::over() const { return trainer_.step >= last_step() || stop_requested_ || early_stopping_.out_of_patience(); }
+
+// Clocks differ, so rank 0 raises a flag when the time is up, and all act on it an update later.
+bool Fit::due(const Every& every, Timer& timer) const {
+  if (every.unit == Every::Unit::seconds && world_.is_main() && now_seconds() - timer.since >= every.count) {
+    timer.since = now_seconds();
+    World::flags().raise(timer.flag);
+  }
+  if (World::flags().take(timer.flag)) return true;
+  if (every.unit != Every::Unit::updates && every.unit != Every::Unit::epochs) return false;
+  const int64_t period = every.unit == Every::Unit::epochs ? loader_.updates_per_epoch() : 1;
+  return trainer_.step % (static_cast<int64_t>(every.count) * period) == 0;
+}
+
+void Fit::begin() {
+  // Requests that an earlier run of this process left behind are not for this one.
+  agree_flags(world_);
+  for (const Flag stale : {Flag::stop, Flag::save, Flag::evaluate, Flag::save_failed}) World::flags().take(stale);
+  trainer_.step = last_update_.step;
+  trainer_.epoch = last_update_.epoch;
+  trainer_.batch_size = loader_.batch_size();
+
+  Settings settings = options_.output.settings;
+  settings.erase("accumulate");
+  settings["batch-size"] = std::to_string(loader_.batch_size());
+  settings["global-batch"] = std::to_string(loader_.global_batch());
+  if (checkpointer_ != nullptr) {
+    settings["output"] = std::filesystem::absolute(trainer_.reporter.path()).lexically_normal().string();
+    checkpointer_->describe(settings);
+  }
+  trainer_.reporter.begin(settings, trainer_.step);
+  introduce(world_, {.optimizers = optimizers_,
+                     .loader = loader_,
+                     .updates = last_step(),
+                     .resumed_from = resumed_from_,
+                     .output = trainer_.reporter.path()});
+  if (world_.is_main()) progress_.emplace(trainer_.step, last_step());
+  evaluation_timer_.since = checkpoint_timer_.since = now_seconds();
+}
+
+void Fit::update() {
+  const double started = now_seconds();
+  const Update update = loader_.next();
+  trainer_.epoch = update.epoch + 1;
+  world_.seed(derive_seed(options_.loader.seed, Stream::pass, {update.index}));  // For hooks, and for idle ranks.
+  Event event = trainer_.event(Stage::train);
+  if (update.index % loader_.updates_per_epoch() == 0) trainer_.call(&Callback::before_epoch, event);
+  trainer_.call(&Callback::before_step, event);
+
+  const StepResults results = trainer_.task.update(update, optimizers_);
+  if (std::ranges::none_of(results, [](const auto& entry) { return entry.second.applied; })) ++skipped_;
+  event.step = ++trainer_.step;
+  event.scores = scores_of(results);
+  trainer_.call(&Callback::after_step, event);
+  last_update_ = {.split = "train", .step = trainer_.step, .epoch = trainer_.epoch, .scores = event.scores};
+  if (update.ends_epoch) trainer_.call(&Callback::after_epoch, event);
+
+  // A flag that a task's own hook raises travels with the next update, which costs nothing.
+  if (!options_.callbacks.empty() || results.empty()) agree_flags(world_);
+  stop_requested_ = World::flags().take(Flag::stop);
+  unsaved_ = true;
+  stopwatch_.add_update(now_seconds() - started, update.samples);
+
+  const bool logged = trainer_.step % options_.output.log_every == 0;
+  if (logged) trainer_.reporter.record(last_update_);
+  if (progress_) progress_->advance(last_update_, update.samples, logged);
+}
+
+TensorMap Fit::averaged_weights() {
+  TensorMap averaged;
+  for (auto& [name, optimizer] : optimizers_) {
+    if (optimizer.has_average()) averaged.merge(optimizer.average());
+  }
+  return averaged;
+}
+
+void Fit::validate(Interruptible interruptible) {
+  evaluation_owed_ = true;
+  if (interruptible == Interruptible::yes && World::flags().agreed(Flag::leave)) return;
+  // It works on copies, as a model may write to its weights in forward. One that shares them has promised not to.
+  const bool shared = options_.optimizers.empty() && options_.optimizer.share_weights;
+  TensorMap copies = options_.evaluation.use_ema ? averaged_weights() : TensorMap();
+  if (!shared) copies.merge(trainer_.weights.mapped([](const at::Tensor& tensor) { return tensor.clone(); }));
+  std::optional<Overlay> overlay(std::in_place, trainer_.weights, copies);
+
+  const std::optional<Evaluated> found =
+      evaluate(trainer_, valid_, {.interruptible = interruptible == Interruptible::yes});
+  if (!found) return;
+  trainer_.reporter.record(found->record);
+  const double monitored = early_stopping_.judge(found->record, trainer_.weights);
+  overlay.reset();
+  for (auto& [name, optimizer] : optimizers_) optimizer.observe(monitored, monitored_direction(options_));
+  agree_flags(world_);
+  stop_requested_ = World::flags().take(Flag::stop) || stop_requested_;
+  evaluated_at_ = trainer_.step;
+  evaluation_owed_ = false;
+  unsaved_ = true;
+}
+
+void Fit::checkpoint() {
+  if (checkpointer_ == nullptr || !unsaved_) return;
+  const double started = now_seconds();
+  agree_flags(world_);
+  stop_requested_ = World::flags().take(Flag::stop) || stop_requested_;
+  if (const auto& best = early_stopping_.best()) checkpointer_->spare(best->step);
+  checkpointer_->save(trainer_.step);
+  unsaved_ = false;
+  stopwatch_.add_checkpoint_pause(now_seconds() - started);
+}
+
+// The checkpoint comes before the closing log line and validation. So a run that is later made longer is the same
+// as one that was that long from the start.
+void Fit::finish() {
+  Reporter& reporter = trainer_.reporter;
+  const bool early = trainer_.step < last_step();
+  if (options_.output.checkpoint_every.unit != Every::Unit::never) checkpoint();
+  if (trainer_.step > 0 && skipped_ == trainer_.step) {
+    throw JobError("all ", counted(skipped_, "update"),
+                   " were skipped, so nothing was learnt. Check that the labels "
+                   "are not all -100, and that the loss is finite.");
+  }
+  if (trainer_.step % options_.output.log_every != 0) reporter.record(last_update_);
+  if (valid_ && evaluated_at_ != trainer_.step) validate(Interruptible::no);
+  report(early ? "early-stopped" : "finished");
+
+  const TensorMap chosen = early_stopping_.best() ? early_stopping_.best_weights()
+                                                  : (options_.evaluation.use_ema ? averaged_weights() : TensorMap());
+  if (checkpointer_ != nullptr) checkpointer_->wait();
+  world_.barrier();
+  optimizers_.clear();  // Frees their state, and gives each rank its own weights again.
+  world_.barrier();
+  const TensorMap live = trainer_.weights.all();
+  for (const auto& [name, values] : chosen) live.at(name).detach().copy_(values);
+}
+
+void Fit::leave() {
+  World::flags().take(Flag::leave);
+  if (checkpointer_ == nullptr)
+    throw Interrupted("Stopped after update ", trainer_.step, ". With no output folder, nothing is saved.");
+  checkpoint();
+  checkpointer_->wait();
+  report("interrupted");
+  trainer_.reporter.write_summary();
+  const auto& command = options_.output.resume_command;
+  throw Interrupted("Saved after update ", trainer_.step, ". To go on, run ",
+                    command ? concat("\n  ", command(trainer_.reporter.path())) : "the program again.");
+}
+
+void Fit::report(const std::string& status) {
+  Reporter& reporter = trainer_.reporter;
+  reporter.write_weights("last", trainer_.weights.all());
+  if (early_stopping_.best()) reporter.write_weights("best", early_stopping_.best_weights());
+  if (TensorMap averaged = reporter.writes() ? averaged_weights() : TensorMap(); !averaged.empty()) {
+    averaged.merge(trainer_.weights.all());
+    reporter.write_weights("ema", averaged);
+  }
+  Summary& summary = reporter.summary;
+  summary.status = status;
+  summary.counts = {{"steps", trainer_.step},  {"skipped_steps", skipped_},   {"ranks", world_.size()},
+                    {"nodes", world_.nodes()}, {"threads", world_.threads()}, {"global_batch", loader_.global_batch()}};
+  summary.facts = {{"device", world_.device().is_cuda() ? "cuda" : "cpu"},
+                   {"backend", optimizers_.begin()->second.backend()}};
+  summary.resumed_from_step = resumed_from_;
+  summary.best = early_stopping_.best();
+  summary.timing = stopwatch_.timing();
+  summary.memory = peak_memory(world_);
+}
+
+void Fit::save(StateWriter& state) const {
+  for (const auto& [name, value] : options_.output.identity) state.put("identity/" + name, value);
+  for (const auto& [name, value] : options_.output.metadata) state.put("metadata/" + name, value);
+  state.put("last_update", to_lines({last_update_}));
+  state.put("evaluated_at", evaluated_at_);
+  state.put("valid_data", valid_fingerprint_);
+  state.put("evaluation_owed", evaluation_owed_);
+  state.put("skipped", skipped_);
+  state.put("stop_requested", stop_requested_);
+}
+
+void Fit::load(StateReader& state) {
+  for (const auto& [name, value] : options_.output.identity) state.expect("identity/" + name, value, name);
+  last_update_ = from_lines(state.text("last_update")).at(0);
+  evaluated_at_ = state.integer("evaluated_at");
+  if (evaluated_at_ >= 0) state.expect("valid_data", valid_fingerprint_, "the validation data");
+  evaluation_owed_ = state.integer("evaluation_owed") != 0 && valid_;
+  skipped_ = state.integer("skipped");
+  stop_requested_ = state.integer("stop_requested") != 0;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <lockstep/trainers/detail/gradient_buckets.h>
+
+namespace lockstep::detail {
+
+// Takes the gradient away before autograd would store it in the parameter's grad().
+struct GradientBuckets::Hook final : torch::autograd::FunctionPreHook {
+  Hook(std::shared_ptr<GradientBuckets*> to, size_t index) : listener(std::move(to)), parameter(index) {}
+
+  torch::autograd::variable_list operator()(const torch::autograd::variable_list& gradients) override {
+    if (*listener == nullptr) return gradients;
+    (*listener)->receive(parameter, gradients.front());
+    return {at::Tensor()};
+  }
+
+  std::shared_ptr<GradientBuckets*> listener;
+  size_t parameter;
+};
+
+GradientBuckets::GradientBuckets(Communicator& communicator, const FlatWeights& weights)
+    : communicator_(communicator),
+      weights_(weights),
+      values_(communicator.allocate(weights.layout().total, weights.values().scalar_type())) {
+  for (const Bucket& bucket : weights.layout().buckets)
+    stretches_.push_back(values_.narrow(0, bucket.begin, bucket.length));
+  for (size_t parameter = 0; parameter < weights.parameters().size(); ++parameter) {
+    slots_.push_back({.gradient = weights.view_in(values_, parameter)});
+    for (const at::Tensor& leaf : weights.parameters()[parameter].leaves) {
+      auto accumulator = torch::autograd::impl::grad_accumulator(leaf);
+      if (!accumulator) continue;
+      accumulator->add_pre_hook(std::make_unique<Hook>(listener_, parameter));
+      accumulators_.push_back(std::make_shared<decltype(accumulator)>(accumulator));
+    }
+  }
+}
+
+GradientBuckets::~GradientBuckets() = default;
+
+void GradientBuckets::backward(const at::Tensor& loss, const Pass& pass) {
+  std::vector<at::Tensor> leaves;
+  for (size_t parameter = 0; parameter < slots_.size(); ++parameter) {
+    const size_t before = leaves.size();
+    std::ranges::copy_if(weights_.parameters()[parameter].leaves, std::back_inserter(leaves),
+                         [](const at::Tensor& leaf) { return leaf.requires_grad(); });
+    slots_[parameter].awaited = leaves.size() - before;
+  }
+  if (!loss.requires_grad() || leaves.empty()) return;
+
+  pass_ = pass;
+  *listener_ = this;
+  const auto stop_listening = c10::make_scope_exit([this] { *listener_ = nullptr; });
+  torch::autograd::backward({loss}, {at::full(loss.sizes(), pass.factor, loss.options())}, pass.keep_graph,
+                            /*create_graph=*/false, leaves);
+}
+
+void GradientBuckets::receive(size_t parameter, const at::Tensor& gradient) {
+  Slot& slot = slots_[parameter];
+  if (slot.awaited == 0) {
+    throw Error(quote(weights_.parameters()[parameter].name()),
+                " got a second gradient in one backward pass, "
+                "as when a custom function calls backward itself. Have it return the gradients instead.");
+  }
+  if (gradient.defined()) {
+    if (slot.written) {
+      slot.gradient.add_(gradient);
+    } else if (gradient.is_sparse()) {
+      slot.gradient.zero_().add_(gradient);
+    } else {
+      slot.gradient.copy_(gradient);
+    }
+    slot.written = true;
+    slot.touched = slot.touched || pass_.factor != 0;
+  }
+  --slot.awaited;
+
+  const std::vector<Bucket>& buckets = weights_.layout().buckets;
+  const auto is_complete = [&](size_t each) { return slots_[each].awaited == 0; };
+  // From the back, where the last to arrive is likely to be.
+  while (pass_.sends && sent_ < buckets.size() &&
+         std::all_of(buckets[sent_].parameters.rbegin(), buckets[sent_].parameters.rend(), is_complete)) {
+    send_next();
+  }
+}
+
+void GradientBuckets::send_next() {
+  for (const size_t parameter : weights_.layout().buckets[sent_].parameters) {
+    if (!std::exchange(slots_[parameter].written, true)) slots_[parameter].gradient.zero_();
+  }
+  communicator_.start_reduce_scatter(stretches_[sent_++]);
+}
+
+void GradientBuckets::reduce() {
+  while (sent_ < stretches_.size()) send_next();
+  communicator_.finish_started();
+}
+
+void GradientBuckets::clear() {
+  for (Slot& slot : slots_) slot.written = slot.touched = false;
+  sent_ = 0;
+}
+
+}  // namespace lockstep::detail

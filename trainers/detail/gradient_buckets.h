@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+
+#include <lockstep/trainers/detail/flat_weights.h>
+
+namespace lockstep::detail {
+
+/// Catches gradients as autograd finishes them, adds them up in a flat buffer, and sends its buckets off.
+/// Buckets leave in one order on every rank: each as soon as it and those before it are full.
+class GradientBuckets {
+ public:
+  GradientBuckets(Communicator& communicator, const FlatWeights& weights);
+  ~GradientBuckets();
+  GradientBuckets(const GradientBuckets&) = delete;
+  GradientBuckets& operator=(const GradientBuckets&) = delete;
+
+  struct Pass {
+    double factor = 1;  ///< On the loss. With 0 the pass touches nothing, but still runs.
+    bool keep_graph = false;
+    bool sends = false;  ///< Nothing more will be added in this update, so full buckets may leave.
+  };
+  void backward(const at::Tensor& loss, const Pass& pass);
+
+  /// Sends the rest and waits. Then this rank's slices of values() hold the sums over all ranks.
+  void reduce();
+  const at::Tensor& values() const { return values_; }
+  /// Whether any of this rank's micro-batches reached the parameter.
+  bool touched(size_t parameter) const { return slots_[parameter].touched; }
+  void clear();
+
+ private:
+  struct Hook;
+  struct Slot {
+    at::Tensor gradient;
+    bool written = false;  // Otherwise it holds what the last update left.
+    bool touched = false;
+    size_t awaited = 0;  // Leaves that have yet to report in this pass.
+  };
+
+  void receive(size_t parameter, const at::Tensor& gradient);
+  void send_next();
+
+  Communicator& communicator_;
+  const FlatWeights& weights_;
+  at::Tensor values_;
+  std::vector<Slot> slots_;
+  std::vector<at::Tensor> stretches_;
+  size_t sent_ = 0;
+  Pass pass_;
+  /// Set during our own backward. The hooks let other gradients by, and may outlive us in a graph.
+  std::shared_ptr<GradientBuckets*> listener_ = std::make_shared<GradientBuckets*>();
+  std::vector<std::shared_ptr<void>> accumulators_;  // Autograd itself holds them only weakly.
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <lockstep/io/detail/run_folder.h>
+#include <lockstep/trainers/trainer_options.h>
+
+namespace lockstep::detail {
+
+/// A run's history, and all that it leaves in its output folder. Calls that write are collective.
+class Reporter final : public Stateful {
+ public:
+  Reporter(World& world, const OutputOptions& options) : world_(world), options_(options) {}
+
+  /// Makes and claims the folder, and returns a new Checkpointer for it; null if the run has no folder.
+  /// Nothing that the folder holds is changed.
+  Checkpointer* claim();
+  const std::filesystem::path& path() const { return path_; }
+  bool writes() const { return !options_.folder.empty(); }
+
+  /// What the folder held when it was claimed.
+  const std::optional<Summary>& earlier_summary() const { return earlier_summary_; }
+  bool had_checkpoints() const { return had_checkpoints_; }
+  /// Takes over the history and the summary of the finished run in the folder.
+  void adopt_finished_run();
+
+  /// Starts the logs, from the history as it is now.
+  void begin(const Settings& settings, int64_t step);
+  /// Goes on with whatever logs there are, for an evaluation with no training before it.
+  void carry_on();
+  /// Not collective.
+  void record(Record record);
+  const History& history() const { return history_; }
+  void forget();
+
+  Summary summary;
+  void write_summary();
+  void write_weights(const std::string& name, const TensorMap& weights);
+  void write_predictions(const std::string& split, const TensorMap& tensors);
+
+  void save(StateWriter& state) const override;
+  void load(StateReader& state) override;
+
+ private:
+  void write(const std::function<void()>& files);
+
+  World& world_;
+  const OutputOptions& options_;
+  std::filesystem::path path_;
+  std::optional<RunFolder> folder_;  // On rank 0.
+  std::optional<Checkpointer> checkpointer_;
+  std::optional<Summary> earlier_summary_;
+  bool had_checkpoints_ = false;
+  bool logging_ = false;
+  History history_;
+  std::string lines_;  // The history as text, on rank 0.
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include <lockstep/trainers/detail/cpu_kernels.h>
+#include <lockstep/trainers/detail/flat_weights.h>
+
+namespace lockstep::detail {
+
+/// What one update is to do.
+struct UpdatePlan {
+  /// For each parameter; nothing for one that is left alone.
+  std::vector<std::optional<Coefficients>> parameters;
+  double gradient_scale = 1;
+  /// The schedule, as a function of a group's own rate.
+  std::function<double(double)> scheduled;
+  /// If the averaged weights move in this update: this rank's shard of them, and their decay.
+  at::Tensor average;
+  double average_decay = 0;
+};
+
+/// Turns reduced gradients into new weights.
+class Rule : public Stateful {
+ public:
+  /// Of this rank's slices, as a scalar on the device.
+  virtual at::Tensor sum_of_squares() const = 0;
+  /// The learning rate, if the rule came with one.
+  virtual std::optional<double> own_rate() const { return std::nullopt; }
+  /// Leaves every rank with the whole new weights.
+  virtual void apply(const UpdatePlan& plan) = 0;
+};
+
+struct RuleParts {
+  Communicator& communicator;
+  const FlatWeights& weights;
+  at::Tensor gradients;
+};
+
+/// The base of rules whose ranks each keep state for, and update, their own slices.
+class ShardedRule : public Rule {
+ public:
+  ShardedRule(RuleParts parts, Formula formula);
+
+  void apply(const UpdatePlan& plan) final;
+  void save(StateWriter& state) const final;
+  void load(StateReader& state) final;
+
+ protected:
+  virtual void apply_to(size_t bucket, const UpdatePlan& plan) = 0;
+
+  RuleParts parts_;
+  std::vector<at::Tensor> moments_;
+
+ private:
+  std::vector<std::string> moment_names_;
+  std::vector<at::Tensor> stretches_;
+};
+
+/// The fused pass of cpu_kernels.h.
+std::unique_ptr<Rule> make_cpu_rule(RuleParts parts, Formula formula);
+/// ATen's fused and multi-tensor operators, which run on any device.
+std::unique_ptr<Rule> make_aten_rule(RuleParts parts, Formula formula);
+std::unique_ptr<Rule> make_torch_rule(RuleParts parts, const OptimizerOptions& options);
+
+/// With ATen's operators, for the last two.
+at::Tensor sum_of_own_squares(const RuleParts& parts);
+void blend_own_slices(const RuleParts& parts, const Bucket& bucket, const UpdatePlan& plan);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,74 @@
+#include <sstream>
+
+#include <torch/optim/optimizer.h>
+#include <torch/serialize/archive.h>
+
+#include <lockstep/trainers/detail/rule.h>
+
+namespace lockstep::detail {
+namespace {
+
+// Every rank gets the whole gradient and makes the whole update, with any LibTorch optimizer.
+class TorchRule final : public Rule {
+ public:
+  TorchRule(RuleParts parts, const OptimizerOptions& options) : parts_(std::move(parts)) {
+    std::vector<at::Tensor> tensors;
+    for (const Parameter& parameter : parts_.weights.parameters()) tensors.push_back(parameter.tensor());
+    optimizer_ = options.torch_optimizer(tensors);
+    if (!optimizer_) throw InputError("OptimizerOptions::torch_optimizer made no optimizer");
+    for (const auto& group : optimizer_->param_groups()) rates_.push_back(group.options().get_lr());
+  }
+
+  at::Tensor sum_of_squares() const override { return sum_of_own_squares(parts_); }
+
+  std::optional<double> own_rate() const override { return rates_.at(0); }
+
+  void apply(const UpdatePlan& plan) override {
+    const FlatWeights& weights = parts_.weights;
+    for (const Bucket& bucket : weights.layout().buckets) {
+      parts_.communicator.start_all_gather(parts_.gradients.narrow(0, bucket.begin, bucket.length));
+    }
+    parts_.communicator.finish_started();
+    parts_.gradients.mul_(plan.gradient_scale);
+
+    for (size_t i = 0; i < weights.parameters().size(); ++i) {
+      weights.parameters()[i].tensor().mutable_grad() =
+          plan.parameters[i] ? weights.view_in(parts_.gradients, i) : at::Tensor();
+    }
+    for (size_t i = 0; i < rates_.size(); ++i)
+      optimizer_->param_groups()[i].options().set_lr(plan.scheduled(rates_[i]));
+    optimizer_->step();
+    for (const Parameter& parameter : weights.parameters()) parameter.tensor().mutable_grad().reset();
+    for (const Bucket& bucket : weights.layout().buckets) blend_own_slices(parts_, bucket, plan);
+  }
+
+  void save(StateWriter& state) const override {
+    if (parts_.communicator.rank() != 0) return;
+    torch::serialize::OutputArchive archive;
+    optimizer_->save(archive);
+    std::ostringstream stream;
+    archive.save_to(stream);
+    std::string bytes = std::move(stream).str();
+    state.put("libtorch_archive", at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte));
+  }
+
+  void load(StateReader& state) override {
+    const at::Tensor bytes = state.tensor("libtorch_archive");
+    torch::serialize::InputArchive archive;
+    archive.load_from(static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes(), parts_.communicator.device());
+    optimizer_->load(archive);
+  }
+
+ private:
+  RuleParts parts_;
+  std::unique_ptr<torch::optim::Optimizer> optimizer_;
+  std::vector<double> rates_;
+};
+
+}  // namespace
+
+std::unique_ptr<Rule> make_torch_rule(RuleParts parts, const OptimizerOptions& options) {
+  return std::make_unique<TorchRule>(std::move(parts), options);
+}
+
+}  // namespace lockstep::detail

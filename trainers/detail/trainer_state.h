@@ -1,0 +1,36 @@
+#pragma once
+
+#include <lockstep/trainers/detail/reporter.h>
+#include <lockstep/trainers/task.h>
+#include <lockstep/trainers/trainer_options.h>
+
+namespace lockstep::detail {
+
+/// What lasts from one of a Trainer's calls to the next.
+struct TrainerState {
+  TrainerState(World& in_world, Task& of_task, TrainerOptions chosen)
+      : world(in_world),
+        task(of_task),
+        options(std::move(chosen)),
+        weights(task.weights()),
+        reporter(world, options.output) {}
+
+  World& world;
+  Task& task;
+  TrainerOptions options;
+  Weights weights;
+  Reporter reporter;
+  int64_t step = 0;
+  int64_t epoch = 0;
+  /// Training's micro-batch, once a resume has had its say.
+  std::optional<int64_t> batch_size;
+
+  Event event(Stage stage) const { return {.stage = stage, .step = step, .epoch = epoch}; }
+
+  void call(void (Callback::*hook)(Event&), Event& event) const {
+    (task.*hook)(event);
+    for (const auto& callback : options.callbacks) ((*callback).*hook)(event);
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/runtime/tensor.h>
+#include <lockstep/trainers/direction.h>
+
+namespace lockstep {
+
+/// A score over a whole data set. It gets CPU tensors with one row for each sample, and is given in one of two ways.
+struct Metric {
+  using Tally = std::vector<double>;
+
+  std::string name;
+  /// Needed to monitor it.
+  std::optional<Direction> direction;
+
+  /// From all predictions and labels, gathered in data-set order and padded with -100.
+  std::function<double(const at::Tensor& predictions, const at::Tensor& labels)> compute;
+
+  /// Or from sums, so that nothing is gathered: each batch's tally is added up, a shorter one as if padded with zeros.
+  std::function<Tally(const at::Tensor& predictions, const at::Tensor& labels)> tally;
+  std::function<double(const Tally& total)> finish;
+
+  /// The score of one set of predictions, either way.
+  double operator()(const at::Tensor& predictions, const at::Tensor& labels) const;
+};
+
+/// A built-in metric, such as `accuracy`, `f1_macro` or `ndcg@10`; docs/metrics.md defines them. All ignore the
+/// label -100. An unknown name is an InputError that lists the known ones.
+Metric metric(const std::string& name);
+
+/// What a built-in metric applies to.
+enum class MetricFamily : uint8_t { classification, regression, ranking };
+MetricFamily metric_family(const std::string& name);
+
+}  // namespace lockstep

@@ -1,0 +1,336 @@
+#include <cmath>
+#include <cstdlib>
+
+#include <c10/util/ScopeExit.h>
+
+#include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/trainers/detail/average.h>
+#include <lockstep/trainers/detail/blame.h>
+#include <lockstep/trainers/detail/buffer_sync.h>
+#include <lockstep/trainers/detail/gradient_buckets.h>
+#include <lockstep/trainers/detail/loss_scale.h>
+#include <lockstep/trainers/optimizer.h>
+
+namespace lockstep {
+namespace {
+
+using detail::Formula;
+
+constexpr int64_t most_skips_in_a_row = 20;
+
+detail::Coefficients constant_coefficients(const OptimizerOptions& options) {
+  const bool has_momentum = options.momentum != 0;
+  detail::Coefficients with{.beta1 = options.momentum, .eps = options.eps.value_or(1e-8)};
+  if (options.algorithm == Algorithm::sgd) {
+    with.formula = has_momentum ? Formula::sgd_momentum : Formula::sgd;
+    if (options.nesterov) with.formula = Formula::sgd_nesterov;
+  } else if (options.algorithm == Algorithm::adagrad) {
+    with.formula = Formula::adagrad;
+    with.eps = options.eps.value_or(1e-10);
+  } else if (options.algorithm == Algorithm::rmsprop) {
+    with.formula = has_momentum ? Formula::rmsprop_momentum : Formula::rmsprop;
+    with.beta2 = options.beta2.value_or(0.99);
+  } else {
+    with.formula = options.algorithm == Algorithm::adamw ? Formula::adamw : Formula::adam;
+    with.beta1 = options.beta1.value_or(0.9);
+    with.beta2 = options.beta2.value_or(0.999);
+  }
+  return with;
+}
+
+std::unique_ptr<detail::Rule> make_rule(const detail::RuleParts& parts, const OptimizerOptions& options) {
+  if (options.torch_optimizer) return detail::make_torch_rule(parts, options);
+  // The variable lets CPU tests cover what GPUs run.
+  const bool with_aten = parts.gradients.is_cuda() || std::getenv("LOCKSTEP_TEST_ATEN_RULE") != nullptr;
+  return (with_aten ? detail::make_aten_rule : detail::make_cpu_rule)(parts, constant_coefficients(options).formula);
+}
+
+detail::SelectedParameters prepare(World& world, const Weights& weights, const OptimizerOptions& options) {
+  detail::validate(options);
+  detail::SelectedParameters selected = detail::select_parameters(weights, options);
+  replicate(world, weights);
+  return selected;
+}
+
+// What one rank's micro-batches add up to; after the allreduce, all ranks'.
+struct Totals {
+  enum Field : uint8_t { squares, weight, factors, samples, passes, passes_squared, first_flag };
+  static constexpr size_t first_touched = first_flag + Flags::count;
+
+  explicit Totals(size_t parameters) : values(first_touched + parameters) {}
+  double& operator[](Field field) { return values[field]; }
+  std::span<double> flags() { return std::span(values).subspan(first_flag, Flags::count); }
+  std::span<double> touched() { return std::span(values).subspan(first_touched); }
+
+  std::vector<double> values;
+};
+
+}  // namespace
+
+struct Optimizer::Parts {
+  Parts(World& in_world, const Weights& of_model, OptimizerOptions chosen)
+      : world(in_world),
+        model(of_model),
+        options(std::move(chosen)),
+        selected(prepare(world, model, options)),
+        communicator(world),
+        weights(communicator, selected.trained, options.bucket_bytes,
+                options.share_weights ? Copies::per_node : Copies::per_rank),
+        gradients(communicator, weights),
+        buffers(communicator, model.buffers),
+        rule(make_rule(rule_parts(), options)),
+        loss_scale(options),
+        totals(selected.trained.size()),
+        steps(selected.trained.size()) {
+    options.lr = rule->own_rate().value_or(options.lr);
+    if (options.ema) average.emplace(weights, model.buffers, *options.ema);
+  }
+
+  World& world;
+  Weights model;
+  OptimizerOptions options;
+  detail::SelectedParameters selected;
+  Communicator communicator;
+  detail::FlatWeights weights;
+  detail::GradientBuckets gradients;
+  detail::BufferSync buffers;
+  std::unique_ptr<detail::Rule> rule;
+  std::optional<detail::Average> average;
+  detail::LossScale loss_scale;
+  detail::Plateau plateau;
+
+  // Of the update in progress.
+  detail::Ledger ledger;
+  Totals totals;
+  bool had_last_micro_batch = false;
+
+  std::vector<int64_t> steps;  // Each parameter's own count.
+  int64_t applied = 0;
+  int64_t attempted = 0;
+  int64_t skips_in_a_row = 0;
+
+  detail::RuleParts rule_parts() {
+    return {.communicator = communicator, .weights = weights, .gradients = gradients.values()};
+  }
+
+  std::string algorithm() const {
+    return options.torch_optimizer ? "a LibTorch optimizer" : detail::name_of(options.algorithm);
+  }
+
+  double scheduled(double rate) const {
+    return detail::scheduled_rate(options.schedule, plateau, applied, rate, options.lr);
+  }
+
+  // The one small allreduce of an update.
+  Scores sum_up() {
+    std::vector<at::Tensor> scalars = ledger.scalars();
+    scalars.push_back(rule->sum_of_squares());
+    const std::vector<double> values = detail::read_back(scalars, communicator);
+    ledger.resolve(values);
+    totals[Totals::squares] = values.back();
+    totals[Totals::passes_squared] = totals[Totals::passes] * totals[Totals::passes];
+    std::ranges::copy(World::flags().cast_votes(), totals.flags().begin());
+    for (size_t i = 0; i < steps.size(); ++i) totals.touched()[i] = gradients.touched(i) ? 1 : 0;
+
+    const detail::InCollective activity("the allreduce of an update");
+    Scores losses = ledger.settle(world, totals.values);
+    World::flags().count_votes(totals.flags());
+    return losses;
+  }
+
+  // A model may write to its weights in forward, and a rank with fewer passes has then missed a write.
+  void even_out_weights() {
+    const double passes = totals[Totals::passes];
+    if (!weights.shared() && passes * passes != totals[Totals::passes_squared] * world.size()) {
+      communicator.broadcast(weights.values());
+    }
+  }
+
+  void apply(double grad_norm) {
+    if (std::ranges::none_of(totals.touched(), [](double votes) { return votes > 0; })) {
+      throw JobError("on every rank, the loss of update ", attempted,
+                     " depends on none of the optimizer's parameters. "
+                     "Check for a detach() or a NoGradGuard, and that the optimizer has the right module.");
+    }
+    const double clipping = options.clip > 0 ? std::min(1.0, options.clip / (grad_norm + 1e-6)) : 1;
+    detail::UpdatePlan plan{.parameters = std::vector<std::optional<detail::Coefficients>>(steps.size()),
+                            .gradient_scale = clipping / totals[Totals::factors],
+                            .scheduled = [this](double rate) { return scheduled(rate); }};
+    detail::Coefficients with = constant_coefficients(options);
+    with.gradient_scale = plan.gradient_scale;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (totals.touched()[i] == 0) continue;
+      with.lr = scheduled(selected.trained[i].lr);
+      with.weight_decay = selected.trained[i].weight_decay;
+      with.step = ++steps[i];
+      plan.parameters[i] = with;
+    }
+    if (average) average->join(plan, applied);
+    rule->apply(plan);
+    weights.mark_changed();
+    buffers.broadcast();
+    if (average) average->follow_buffers(plan);
+    ++applied;
+    skips_in_a_row = 0;
+    loss_scale.count_good_update();
+  }
+
+  void handle_nonfinite(bool loss_is_finite) {
+    if (loss_is_finite && loss_scale.back_off()) return;
+    const std::string fault =
+        concat("in update ", attempted, ", ", detail::blame_nonfinite(world, ledger, rule_parts()));
+    if (options.on_nonfinite == OnNonfinite::stop) {
+      throw JobError(fault, ". Check those samples, lower --lr, or pass --on-nonfinite skip.");
+    }
+    if (++skips_in_a_row >= most_skips_in_a_row) {
+      throw JobError(counted(skips_in_a_row, "update"), " in a row were not finite; ", fault,
+                     ". Check the data, or lower --lr.");
+    }
+    if (world.is_main()) log(Level::warning, concat(fault, ". The update is skipped."));
+  }
+
+  void clear() {
+    gradients.clear();
+    ledger.clear();
+    std::ranges::fill(totals.values, 0);
+    had_last_micro_batch = false;
+  }
+};
+
+Optimizer::Optimizer(World& world, const Weights& weights, OptimizerOptions options)
+    : parts_(std::make_unique<Parts>(world, weights, std::move(options))) {}
+
+Optimizer::~Optimizer() = default;
+
+void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
+  Parts& self = *parts_;
+  if (std::exchange(self.had_last_micro_batch, micro.last)) {
+    throw Error(
+        "backward was called again after the update's last micro-batch. Add up a micro-batch's losses for "
+        "one call, and call step() after each update.");
+  }
+  self.ledger.add(loss, micro.rows);
+  const double factor = self.loss_scale.factor(loss.weight, micro.update_samples);
+  self.totals[Totals::weight] += loss.weight;
+  self.totals[Totals::factors] += factor;
+  self.totals[Totals::samples] += micro.rows.empty() && !micro.equal_passes ? 1 : static_cast<double>(micro.size());
+  self.totals[Totals::passes] += 1;
+  // Where forward communicates, backward does too: every rank must take part, and buckets must not cut in.
+  if (loss.weight == 0 && !micro.equal_passes) return;
+  const Autocast off(self.world.device(), Precision::fp32);
+  // In fp16 the factor itself could overflow.
+  const bool widen = at::isReducedFloatingType(loss.value.scalar_type());
+  self.gradients.backward(
+      widen ? loss.value.to(at::kFloat) : loss.value,
+      {.factor = factor, .keep_graph = loss.keep_graph, .sends = micro.last && !micro.equal_passes});
+}
+
+void Optimizer::backward(const at::Tensor& loss, double weight, const MicroBatch& micro) {
+  backward({.value = loss, .weight = weight}, micro);
+}
+
+void Optimizer::backward(const Loss& loss) {
+  detail::activity().update = parts_->attempted + 1;
+  backward(loss, {.update_samples = parts_->world.size(), .last = false});
+}
+
+void Optimizer::backward(const at::Tensor& loss, double weight) { backward({.value = loss, .weight = weight}); }
+
+StepResult Optimizer::step() {
+  Parts& self = *parts_;
+  const c10::AutoGradMode no_grad(false);
+  const Autocast off(self.world.device(), Precision::fp32);
+  const auto start_afresh = c10::make_scope_exit([&] { self.clear(); });
+  ++self.attempted;
+
+  self.weights.reclaim();
+  self.gradients.reduce();
+  StepResult result{.losses = self.sum_up(), .lr = lr(), .loss_scale = self.loss_scale.scale()};
+  result.weight = self.totals[Totals::weight];
+  self.even_out_weights();
+  if (result.weight > 0) {
+    self.loss_scale.learn(result.weight, std::max(1.0, self.totals[Totals::samples]));
+    result.grad_norm = std::sqrt(self.totals[Totals::squares]) / self.totals[Totals::factors];
+    const bool loss_is_finite = std::isfinite(result.losses.at("loss"));
+    result.applied = loss_is_finite && std::isfinite(result.grad_norm);
+    result.applied ? self.apply(result.grad_norm) : self.handle_nonfinite(loss_is_finite);
+  }
+  if (!result.applied) {
+    self.buffers.undo_damage();
+    self.buffers.broadcast();
+  }
+  return result;
+}
+
+Autocast Optimizer::autocast() const { return {parts_->world.device(), parts_->options.precision}; }
+
+void Optimizer::observe(double value, Direction direction) {
+  if (parts_->options.schedule.shape != Schedule::Shape::plateau) return;
+  parts_->plateau.observe(parts_->options.schedule, broadcast_object(parts_->world, value), direction);
+}
+
+double Optimizer::lr() const { return parts_->scheduled(parts_->options.lr); }
+int64_t Optimizer::updates_applied() const { return parts_->applied; }
+std::string Optimizer::backend() const { return std::string(parts_->communicator.backend()); }
+bool Optimizer::has_average() const { return parts_->average.has_value(); }
+
+std::vector<ParameterInfo> Optimizer::parameters() const {
+  std::vector<ParameterInfo> all;
+  for (const bool trainable : {true, false}) {
+    for (const detail::Parameter& parameter : trainable ? parts_->selected.trained : parts_->selected.frozen) {
+      all.push_back({.name = parameter.name(),
+                     .shape = parameter.tensor().sizes().vec(),
+                     .elements = parameter.tensor().numel(),
+                     .trainable = trainable,
+                     .lr = parts_->options.torch_optimizer ? parts_->options.lr : parameter.lr,
+                     .weight_decay = parameter.weight_decay});
+    }
+  }
+  return all;
+}
+
+TensorMap Optimizer::average() {
+  if (!parts_->average) throw Error("this optimizer keeps no average. Set OptimizerOptions::ema.");
+  TensorMap weights = parts_->model.all();
+  for (auto& [name, tensor] : weights) tensor = tensor.detach();
+  if (parts_->applied > 0) parts_->average->gather_into(weights, parts_->communicator);
+  return weights;
+}
+
+void Optimizer::save(StateWriter& state) const {
+  const Parts& self = *parts_;
+  state.put("algorithm", self.algorithm());
+  state.put("applied", self.applied);
+  state.put("attempted", self.attempted);
+  state.put("skips_in_a_row", self.skips_in_a_row);
+  state.put("trained", std::to_string(self.steps.size()));
+  for (size_t i = 0; i < self.steps.size(); ++i) state.put("step/" + self.selected.trained[i].name(), self.steps[i]);
+  if (self.plateau.best) state.put("plateau/best", *self.plateau.best);
+  state.put("plateau/waited", self.plateau.waited);
+  state.put("plateau/reductions", self.plateau.reductions);
+  state.put("averages", self.average ? "kept" : "");
+  self.rule->save(state);
+  state.put_part("loss_scale", self.loss_scale);
+  if (self.average) state.put_part("ema", *self.average);
+}
+
+void Optimizer::load(StateReader& state) {
+  Parts& self = *parts_;
+  state.expect("algorithm", self.algorithm(), "--optimizer");
+  state.expect("trained", std::to_string(self.steps.size()), "the number of trained tensors");
+  state.expect("averages", self.average ? "kept" : "", "the average of the weights (--ema-decay)");
+  self.applied = state.integer("applied");
+  self.attempted = state.integer("attempted");
+  self.skips_in_a_row = state.integer("skips_in_a_row");
+  for (size_t i = 0; i < self.steps.size(); ++i)
+    self.steps[i] = state.integer("step/" + self.selected.trained[i].name());
+  self.plateau = {.waited = state.integer("plateau/waited"), .reductions = state.integer("plateau/reductions")};
+  if (state.has("plateau/best")) self.plateau.best = state.number("plateau/best");
+  self.rule->load(state);
+  state.read_part("loss_scale", self.loss_scale);
+  if (self.average) state.read_part("ema", *self.average);
+  state.afterwards([&self] { self.buffers.remember(); });
+}
+
+}  // namespace lockstep

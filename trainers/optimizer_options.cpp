@@ -1,0 +1,76 @@
+#include <array>
+#include <cmath>
+
+#include <lockstep/runtime/error.h>
+#include <lockstep/trainers/optimizer_options.h>
+
+namespace lockstep::detail {
+namespace {
+
+void require_at_least(double least, std::optional<double> value, const char* flag) {
+  if (value && !(*value >= least && std::isfinite(*value))) {
+    throw InputError(flag, " must be at least ", least, ", but is ", *value, ".");
+  }
+}
+
+void require_fraction(std::optional<double> value, const char* flag) {
+  if (value && !(*value >= 0 && *value < 1)) throw InputError(flag, " must be from 0 to below 1, but is ", *value, ".");
+}
+
+void refuse_idle_settings(const OptimizerOptions& options) {
+  const auto refuse_if = [&](bool idle, const char* flag) {
+    if (!idle) return;
+    throw InputError(flag, " has no effect on ",
+                     options.torch_optimizer ? "a LibTorch optimizer" : name_of(options.algorithm),
+                     ". Drop it, or choose another --optimizer.");
+  };
+  const auto is = [&](Algorithm algorithm) { return !options.torch_optimizer && options.algorithm == algorithm; };
+  const bool is_adam = is(Algorithm::adam) || is(Algorithm::adamw);
+  refuse_if(options.momentum != 0 && !is(Algorithm::sgd) && !is(Algorithm::rmsprop), "--momentum");
+  refuse_if(options.nesterov && !is(Algorithm::sgd), "--nesterov");
+  refuse_if(options.beta1 && !is_adam, "--beta1");
+  refuse_if(options.beta2 && !is_adam && !is(Algorithm::rmsprop), "--beta2");
+  refuse_if(options.eps && (is(Algorithm::sgd) || options.torch_optimizer), "--eps");
+  refuse_if(options.torch_optimizer && options.weight_decay != 0, "--weight-decay");
+  refuse_if(options.torch_optimizer && !options.groups.empty(), "--group");
+  refuse_if(options.torch_optimizer && options.share_weights, "share_weights");
+  if (options.nesterov && options.momentum == 0) throw InputError("--nesterov needs a --momentum above 0.");
+}
+
+}  // namespace
+
+const char* name_of(Algorithm algorithm) {
+  constexpr std::array<const char*, 5> names{"adamw", "adam", "sgd", "adagrad", "rmsprop"};
+  return names.at(static_cast<size_t>(algorithm));
+}
+
+void validate(const OptimizerOptions& options) {
+  require_at_least(0, options.lr, "--lr");
+  require_at_least(0, options.weight_decay, "--weight-decay");
+  require_at_least(0, options.momentum, "--momentum");
+  require_at_least(0, options.clip, "--clip");
+  require_at_least(1e-30, options.eps, "--eps");
+  require_at_least(1, static_cast<double>(options.bucket_bytes), "--bucket-size");
+  require_fraction(options.beta1, "--beta1");
+  require_fraction(options.beta2, "--beta2");
+  for (const ParameterGroup& group : options.groups) {
+    require_at_least(0, group.lr, "a group's lr");
+    require_at_least(0, group.weight_decay, "a group's weight-decay");
+  }
+  if (options.ema) {
+    require_fraction(options.ema->decay, "--ema-decay");
+    require_at_least(0, static_cast<double>(options.ema->after), "--ema-after");
+    require_at_least(1, static_cast<double>(options.ema->every), "--ema-every");
+  }
+  if (options.loss_scale) {
+    require_at_least(1e-30, options.loss_scale->initial, "--loss-scale");
+    require_at_least(1, options.loss_scale->growth, "--loss-scale-growth");
+    require_at_least(1e-30, options.loss_scale->backoff, "--loss-scale-backoff");
+    require_fraction(options.loss_scale->backoff, "--loss-scale-backoff");
+    require_at_least(1, static_cast<double>(options.loss_scale->interval), "--loss-scale-interval");
+  }
+  refuse_idle_settings(options);
+  validate(options.schedule, options.lr);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/runtime/tensor.h>
+#include <lockstep/trainers/precision.h>
+#include <lockstep/trainers/schedule.h>
+
+namespace torch::optim {
+class Optimizer;
+}
+
+namespace lockstep {
+
+/// With PyTorch's formulas and defaults.
+enum class Algorithm : uint8_t { adamw, adam, sgd, adagrad, rmsprop };
+
+/// Parameters with a rate or a decay of their own. The first group that matches a name has it.
+struct ParameterGroup {
+  /// A shell pattern over the whole name, as in `encoder.*` or `*.bias`.
+  std::string pattern;
+  std::optional<double> lr;
+  /// Applies to all of the group, whatever their dimensions.
+  std::optional<double> weight_decay;
+};
+
+/// Averaged weights. With s earlier updates, the average acts when s is a multiple of `every`. It copies the weights
+/// while s <= `after` and the first time after, and then decays by min(`decay`, 1 - (1 + s - `after`)^(-2/3)).
+struct EmaOptions {
+  double decay = 0.9999;
+  int64_t after = 100;
+  int64_t every = 10;
+};
+
+struct LossScaleOptions {
+  double initial = 65536;
+  double growth = 2;
+  double backoff = 0.5;
+  /// Updates without an overflow before the scale grows.
+  int64_t interval = 2000;
+};
+
+enum class OnNonfinite : uint8_t { stop, skip };
+
+struct OptimizerOptions {
+  Algorithm algorithm = Algorithm::adamw;
+  double lr = 1e-3;
+  /// Skips parameters of fewer than two dimensions.
+  double weight_decay = 0;
+  /// For SGD and RMSprop.
+  double momentum = 0;
+  bool nesterov = false;
+  /// Adam's (0.9 and 0.999). `beta2` is also RMSprop's alpha (0.99).
+  std::optional<double> beta1;
+  std::optional<double> beta2;
+  /// 1e-8, and 1e-10 for Adagrad.
+  std::optional<double> eps;
+  /// The limit of the global gradient norm; 0 is none.
+  double clip = 0;
+
+  std::vector<ParameterGroup> groups;
+  /// Patterns of parameters that are not trained.
+  std::vector<std::string> freeze;
+  Schedule schedule;
+  std::optional<EmaOptions> ema;
+
+  /// fp16 brings a loss scale, with its defaults unless `loss_scale` is set.
+  Precision precision = Precision::fp32;
+  std::optional<LossScaleOptions> loss_scale;
+  OnNonfinite on_nonfinite = OnNonfinite::stop;
+
+  /// Makes a LibTorch optimizer to use in place of `algorithm` and its settings. Its state is not sharded.
+  std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor> parameters)> torch_optimizer;
+
+  /// One copy of the weights serves all ranks of a node. Only for a model that never writes to them in forward.
+  bool share_weights = false;
+  int64_t bucket_bytes = int64_t{8} << 20;
+};
+
+namespace detail {
+
+/// Throws an InputError for a setting that is out of range or that would have no effect.
+void validate(const OptimizerOptions& options);
+
+const char* name_of(Algorithm algorithm);
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include <lockstep/trainers/callback.h>
+#include <lockstep/trainers/optimizer.h>
+
+namespace torch::nn {
+class Module;
+}
+
+namespace lockstep {
+
+/// What a batch gives in validation and test. Each part is optional.
+struct Evaluation {
+  Loss loss;
+  /// One row for each sample; for the metrics and the files of predictions.
+  at::Tensor predictions;
+  at::Tensor labels;
+};
+
+/// By the name of the module that each trains. A single optimizer for all modules has the empty name.
+using Optimizers = std::map<std::string, Optimizer>;
+using StepResults = std::map<std::string, StepResult>;
+
+/// Goes once over an update: the loss of each micro-batch under autocast, backward, and then the step.
+StepResult descend(Optimizer& optimizer, const Update& update, const std::function<Loss(const MicroBatch&)>& loss_of);
+
+/// What a Trainer trains: named modules, and how a batch becomes a loss. It has a callback's hooks, too.
+class Task : public Callback {
+ public:
+  using Modules = std::map<std::string, std::shared_ptr<torch::nn::Module>>;
+
+  virtual Loss training_step(const MicroBatch& micro);
+  /// By default the training loss alone.
+  virtual Evaluation evaluation_step(const MicroBatch& micro);
+  /// By default the evaluation's predictions. Override it if the data to predict has no labels.
+  virtual at::Tensor prediction_step(const MicroBatch& micro);
+  /// A whole update. By default it descends along `training_step`; override it to use several optimizers.
+  virtual StepResults update(const Update& update, Optimizers& optimizers);
+
+  const Modules& modules() const { return modules_; }
+  /// Of all modules, as `<module>.<weight>`. Those of the module with no name keep their own names.
+  Weights weights() const;
+  Weights weights(const std::string& module) const;
+
+ protected:
+  /// Takes a module holder, such as torch::nn::Linear, or a shared pointer, and returns it.
+  template <class Holder>
+  Holder add_module(const std::string& name, Holder module) {
+    if constexpr (requires { module.ptr(); }) {
+      adopt(name, module.ptr());
+    } else {
+      adopt(name, module);
+    }
+    return module;
+  }
+
+ private:
+  void adopt(const std::string& name, std::shared_ptr<torch::nn::Module> module);
+
+  Modules modules_;
+};
+
+namespace detail {
+
+/// Puts a task's modules in evaluation mode while it lives. Each then gets back the mode that it had.
+class EvaluationMode {
+ public:
+  explicit EvaluationMode(const Task& task);
+  ~EvaluationMode();
+  EvaluationMode(const EvaluationMode&) = delete;
+  EvaluationMode& operator=(const EvaluationMode&) = delete;
+
+ private:
+  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> earlier_;
+};
+
+}  // namespace detail
+}  // namespace lockstep

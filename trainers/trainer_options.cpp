@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include <lockstep/trainers/trainer_options.h>
+
+namespace lockstep::detail {
+namespace {
+
+void require(bool holds, std::string_view message) {
+  if (!holds) throw InputError(message);
+}
+
+bool is_valid(const Every& every) {
+  if (every.unit == Every::Unit::seconds) return every.count > 0;
+  return every.count >= 1 && every.count == std::floor(every.count);
+}
+
+template <class Test>
+bool any_optimizer(const TrainerOptions& options, Test test) {
+  if (options.optimizers.empty()) return test(options.optimizer);
+  return std::ranges::any_of(options.optimizers, [&](const auto& entry) { return test(entry.second); });
+}
+
+void validate_metrics(const std::vector<Metric>& metrics) {
+  std::set<std::string> names{"", "loss", "samples", "split", "step", "epoch"};
+  for (const Metric& each : metrics) {
+    require(names.insert(each.name).second,
+            concat("the metric name ", quote(each.name), " is taken. Give each its own."));
+    require(each.compute ? !each.tally : each.tally && each.finish,
+            concat("the metric ", quote(each.name), " needs either compute, or tally and finish."));
+  }
+}
+
+}  // namespace
+
+void validate(const TrainerOptions& options) {
+  require(options.epochs >= 0, "--epochs must not be negative.");
+  require(options.max_steps.value_or(0) >= 0, "--max-steps must not be negative.");
+  require(options.output.log_every >= 1, "--log-every must be at least 1.");
+  require(options.output.keep.value_or(1) >= 1, "--keep must be at least 1, or all.");
+  require(is_valid(options.evaluation.every), "--eval-every must be above 0, or never.");
+  require(is_valid(options.output.checkpoint_every), "--checkpoint-every must be above 0, or never.");
+  require(options.evaluation.batch_size.value_or(1) >= 1, "--eval-batch-size must be at least 1.");
+  require(options.monitor.patience.value_or(1) >= 1, "--patience must be at least 1.");
+  require(options.monitor.min_improvement >= 0, "--min-improvement must not be negative.");
+  require(!options.output.folder.empty() || options.output.resume == "auto" || options.output.resume == "never",
+          "resuming from a checkpoint needs an output folder.");
+  const auto other_precision = [&](const OptimizerOptions& each) {
+    return each.precision != Precision::fp32 && each.precision != options.precision;
+  };
+  require(!any_optimizer(options, other_precision), "set TrainerOptions::precision, which all optimizers then take.");
+  require(!options.evaluation.use_ema || any_optimizer(options, [](const auto& each) { return each.ema.has_value(); }),
+          "--eval-ema needs an average to evaluate. Add --ema-decay.");
+  validate_metrics(options.metrics);
+  monitored_direction(options);
+}
+
+void validate_for_fit(const TrainerOptions& options, bool has_validation) {
+  if (has_validation && options.evaluation.every.unit != Every::Unit::never) return;
+  const auto refuse_if = [&](bool asked, const char* flag) {
+    require(!asked, concat(flag, " needs validation. ",
+                           has_validation ? "Change --eval-every never." : "Add --valid FILE or --valid-fraction."));
+  };
+  refuse_if(options.monitor.patience.has_value(), "--patience");
+  refuse_if(options.monitor.name != "loss", "--monitor");
+  refuse_if(options.evaluation.before_training, "--eval-first");
+  refuse_if(any_optimizer(options, [](const auto& each) { return each.schedule.shape == Schedule::Shape::plateau; }),
+            "--schedule plateau");
+}
+
+Direction monitored_direction(const TrainerOptions& options) {
+  const MonitorOptions& monitor = options.monitor;
+  if (monitor.direction) return *monitor.direction;
+  if (monitor.name == "loss") return Direction::lower_is_better;
+  std::vector<std::string> names{"loss"};
+  for (const Metric& each : options.metrics) {
+    names.push_back(each.name);
+    if (each.name != monitor.name) continue;
+    if (each.direction) return *each.direction;
+    throw InputError("the monitored metric ", quote(each.name),
+                     " has no direction. Say whether higher or lower is better.");
+  }
+  throw InputError("--monitor: ", unknown_name("score", monitor.name, names));
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <lockstep/io/loader.h>
+#include <lockstep/io/tracker.h>
+#include <lockstep/trainers/callback.h>
+#include <lockstep/trainers/metrics.h>
+#include <lockstep/trainers/optimizer_options.h>
+
+namespace lockstep {
+
+/// How often something happens during training.
+struct Every {
+  enum class Unit : uint8_t { never, updates, epochs, seconds };
+
+  Unit unit = Unit::epochs;
+  double count = 1;
+
+  static Every never() { return {.unit = Unit::never}; }
+  static Every updates(int64_t count) { return {.unit = Unit::updates, .count = static_cast<double>(count)}; }
+  static Every epochs(int64_t count) { return {.unit = Unit::epochs, .count = static_cast<double>(count)}; }
+  static Every seconds(double count) { return {.unit = Unit::seconds, .count = count}; }
+};
+
+struct EvaluationOptions {
+  /// Unless never, validation also happens at the end.
+  Every every;
+  bool before_training = false;
+  /// That of training, unless set.
+  std::optional<int64_t> batch_size;
+  /// Rank 0 evaluates alone, for work that depends on the order.
+  bool valid_on_main = false;
+  bool test_on_main = false;
+  /// Leaves autograd on.
+  bool with_gradients = false;
+  /// Evaluates, selects and ends with the averaged weights.
+  bool use_ema = false;
+  bool write_predictions = true;
+};
+
+/// What picks the best model, and when to give up.
+struct MonitorOptions {
+  /// `loss`, a metric, or with a `direction` any other score of the validation.
+  std::string name = "loss";
+  std::optional<Direction> direction;
+  /// Evaluations without improvement before training stops.
+  std::optional<int64_t> patience;
+  /// An improvement must be by more than this, so a tie is none.
+  double min_improvement = 0;
+};
+
+struct OutputOptions {
+  /// With no folder nothing is written, and nothing can be resumed.
+  std::filesystem::path folder;
+  /// Makes a new folder inside `folder`, named after the time.
+  bool new_subfolder = false;
+  /// `auto` goes on from the folder's newest whole checkpoint; `never` needs a folder with no run; or a checkpoint.
+  std::string resume = "auto";
+  /// Unless never, one is also saved at the end.
+  Every checkpoint_every;
+  std::optional<int64_t> keep = 2;
+  int64_t shard_bytes = int64_t{1} << 30;
+  int64_t log_every = 10;
+  std::vector<std::shared_ptr<Tracker>> trackers;
+
+  /// Written to config.yaml, the manifests and the trackers.
+  Settings settings;
+  /// What a resume must find unchanged, by the name that users know it under.
+  Settings identity;
+  /// Kept with the weights.
+  std::map<std::string, std::string> metadata;
+  /// Given the output folder, the command that an interrupted run prints.
+  std::function<std::string(const std::filesystem::path&)> resume_command;
+};
+
+struct TrainerOptions {
+  int64_t epochs = 1;
+  /// Wins over `epochs`.
+  std::optional<int64_t> max_steps;
+  /// The batches and the seed.
+  LoaderOptions loader;
+  /// One optimizer for all modules, or else one for each module named in `optimizers`.
+  OptimizerOptions optimizer;
+  std::map<std::string, OptimizerOptions> optimizers;
+  /// For all optimizers, and for evaluation.
+  Precision precision = Precision::fp32;
+  bool sync_batch_norm = false;
+
+  std::vector<Metric> metrics;
+  EvaluationOptions evaluation;
+  MonitorOptions monitor;
+  std::vector<std::shared_ptr<Callback>> callbacks;
+  OutputOptions output;
+};
+
+namespace detail {
+
+void validate(const TrainerOptions& options);
+/// The further checks that depend on whether `fit` has validation data.
+void validate_for_fit(const TrainerOptions& options, bool has_validation);
+Direction monitored_direction(const TrainerOptions& options);
+
+}  // namespace detail
+}  // namespace lockstep
