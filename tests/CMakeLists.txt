@@ -1,0 +1,56 @@
+find_package(GTest REQUIRED)
+
+add_library(tensor_tests OBJECT
+  collectives/communicator_test.cpp
+  collectives/ranks_test.cpp
+  io/loader_test.cpp
+  io/weights_test.cpp
+  runtime/placement_test.cpp
+  support/main.cpp
+  support/support.cpp
+  trainers/arithmetic_test.cpp)
+target_link_libraries(tensor_tests PUBLIC lockstep::lockstep GTest::gtest)
+target_include_directories(tensor_tests PUBLIC .)
+lockstep_precompile(tensor_tests tensor)
+
+add_executable(library_tests
+  trainers/trainer_test.cpp)
+target_link_libraries(library_tests PRIVATE tensor_tests)
+lockstep_precompile(library_tests torch)
+
+add_executable(scenarios support/scenarios.cpp)
+target_link_libraries(scenarios PRIVATE lockstep::lockstep)
+lockstep_precompile(scenarios tensor)
+
+# Optimising the tests would take far longer than it saves.
+foreach(target tensor_tests library_tests scenarios)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
+
+set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 LOCKSTEP_BUILD=${PROJECT_BINARY_DIR})
+
+function(library_test name ranks mode filter)
+  cmake_parse_arguments(test "" "LABEL" "ENVIRONMENT" ${ARGN})
+  add_test(NAME ${name}
+           COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe -np ${ranks} $<TARGET_FILE:library_tests> ${mode} --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 LABELS "${test_LABEL}"
+                       ENVIRONMENT "${environment};${test_ENVIRONMENT}")
+endfunction()
+
+library_test(library.1-rank 1 mpi "-Huge*")
+foreach(backend mpi shared-memory)
+  foreach(ranks 2 3 4)
+    library_test(library.${ranks}-ranks.${backend} ${ranks} ${backend} "-Huge*")
+  endforeach()
+  library_test(library.huge.${backend} 2 ${backend} "Huge*")
+endforeach()
+library_test(library.gpu-kernels-on-cpu 3 mpi "Arithmetic*:Trainer*" ENVIRONMENT LOCKSTEP_TEST_ATEN_RULE=1)
+library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)
+library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu ENVIRONMENT LOCKSTEP_TEST_SHARE_GPU=1)
+
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+foreach(file ${python_tests})
+  string(REGEX REPLACE "/test_(.*)[.]py" ".\\1" name ${file})
+  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+endforeach()

@@ -1,0 +1,133 @@
+import gzip
+import json
+import struct
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from launch import assert_close, refused, run, summary, weights
+from safetensors import safe_open
+from sklearn.preprocessing import StandardScaler
+
+X = np.random.default_rng(0).integers(0, 200, (30, 4)).astype(np.uint8)
+Y = np.arange(30) % 3
+QUICK = "--max-steps 2 --model-option hidden=4 --checkpoint-every never"
+
+
+def csv_text(x=X, y=Y, header="a,b,c,d,label"):
+    return "\n".join([header, *(",".join(map(str, [*row, label])) for row, label in zip(x, y, strict=True))]) + "\n"
+
+
+def idx(values, code=0x08):
+    return struct.pack(f">HBB{values.ndim}I", 0, code, values.ndim, *values.shape) + values.tobytes()
+
+
+def learnt(folder):
+    with safe_open(f"{folder}/last.safetensors", "np") as file:
+        return json.loads(file.metadata()["lockstep.preprocessing"])
+
+
+def test_all_formats_give_the_same_run():
+    Path("a.csv").write_text(csv_text())
+    Path("a.csv.gz").write_bytes(gzip.compress(csv_text().encode()))
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["y"] = X.astype(">f8"), Y.astype("u2")
+    Path("a-images-idx2-ubyte.gz").write_bytes(gzip.compress(idx(X)))
+    Path("a-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(Y.astype(">i4"), 0x0C)))
+    for index, name in enumerate(["a.csv", "a.csv.gz", "a.h5", "a-images-idx2-ubyte.gz"]):
+        run(f"{QUICK} --train {name} --output {index}")
+        assert_close(weights(str(index)), weights("0"), 0)
+
+
+CLEAN = csv_text(X / 8)
+RESAVED = {
+    "bom-crlf": ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(),
+    "utf-16-tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons": CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "title-1252": ("Données,,,,\n\n" + CLEAN.replace("\n", "\n,,,,\n")).encode("cp1252"),
+    "quotes": ('"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"').encode(),
+    "names": csv_text(X / 8, Y * 1.0, " A, B ,C,D, Label ").encode(),
+    "pandas-index": csv_text(np.c_[np.arange(30), X / 8], header=",a,b,c,d,label").encode(),
+    "id": csv_text(np.c_[np.arange(30), X / 8], header="id,a,b,c,d,label").encode(),
+}
+
+
+@pytest.mark.parametrize("kind", RESAVED)
+def test_a_resaved_csv_gives_the_clean_result(kind):
+    Path("a.csv").write_bytes(RESAVED[kind])
+    run(f"{QUICK} --train a.csv --output out")
+    scaler = StandardScaler().fit(X / 8)
+    assert learnt("out")["scaling"] == {"mean": pytest.approx(scaler.mean_), "deviation": pytest.approx(scaler.scale_)}
+    assert (learnt("out")["outputs"], learnt("out")["class_names"]) == (3, [])
+
+
+def test_columns_are_matched_by_name_and_names_are_sorted():
+    names = np.array(["pear", "apple", "fig"])[Y]
+    Path("train.csv").write_text(csv_text(y=names))
+    Path("test.csv").write_text(csv_text(X[:, ::-1], names, "d,c,b,a,label"))
+    run(f"{QUICK} --train train.csv --valid train.csv --test test.csv --output out")
+    assert learnt("out")["class_names"] == ["apple", "fig", "pear"]
+    with h5py.File("out/predictions-test.h5") as test, h5py.File("out/predictions-valid.h5") as valid:
+        np.testing.assert_array_equal(test["predictions"], valid["predictions"])
+        assert list(test["labels"][:3]) == [2, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("split", "held_out"),
+    [("every-nth", [4, 9, 14, 19, 24, 29]), ("tail", range(24, 30)), ("group:g", [0, 1, 2, 3, 4, 5])],
+)
+def test_rows_are_held_out_and_never_fitted(split, held_out):
+    Path("a.csv").write_text(csv_text(np.c_[X, 9 - np.arange(30) // 6], np.arange(30), "a,b,c,d,g,y"))
+    run(f"{QUICK} --train a.csv --input a,b,c,d --task regress --test-fraction 0.2 --split {split} --output out")
+    with h5py.File("out/predictions-test.h5") as file:
+        assert list(file["labels"][:, 0]) == list(held_out)
+    assert learnt("out")["scaling"]["mean"] == pytest.approx(np.delete(X, held_out, 0).mean(0))
+
+
+def test_weights_bring_their_scaling_with_them():
+    Path("a.csv").write_text(csv_text())
+    Path("other.csv").write_text(csv_text(X * 3.0))
+    run(f"{QUICK} --train a.csv --test a.csv --output first")
+    run(f"{QUICK} --train other.csv --test a.csv --init-from first/last.safetensors --max-steps 0 --output second")
+    assert summary("second")["test"]["loss"] == summary("first")["test"]["loss"]
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        ("a,b,label\n1,2,0\n3,1\n4,5,1\n", ["line 3", "2 fields", "header has 3"]),
+        ("a,label\n1,2,0\n3,4,1\n", ["line 2", "3 fields"]),
+        ("a,label\n1,0\n\n2,-1\n", ["line 4", "'-1'", "out of range"]),
+        ("a,label\n1,0\n2,99999999999\n", ["line 3", "out of range"]),
+        ("a,label\n1,0\n,1\n", ["line 3", "column 'a'", "--missing"]),
+        ("a,label\n1,0\n\x1b[2J,1\n", ["line 3", "'\\x1b[2J' is not a number"]),
+        ('a,label\n1,0\n"2,1\n3,0\n', ["line 3", "quotation mark"]),
+        ("a;label\n1,234;0\n2,500;1\n", ["line 2", "--decimal"]),
+        ("5.1,3.5,setosa\n4.9,3.0,virginica\n", ["line 1", "--header no"]),
+        ("a,a,label\n1,2,0\n", ["two columns"]),
+        ("a,lable\n1,0\n", ["'lable'", "--label"]),
+        ("a,label\n", ["no rows"]),
+        ("", ["empty"]),
+    ],
+)
+def test_a_bad_csv_is_refused_with_its_place(text, phrases):
+    Path("bad.csv").write_text(text)
+    refused("--train bad.csv", "bad.csv", *phrases)
+    assert not Path("runs").exists()
+
+
+def test_other_bad_files_are_refused():
+    Path("a.csv").write_text(csv_text())
+    Path("higher.csv").write_text(csv_text(y=Y + 1))
+    refused("--train a.csv --test higher.csv", "higher.csv", "line 4", "from 0 to 2")
+    Path("cut-images-idx2").write_bytes(idx(X)[:-1])
+    refused("--train cut-images-idx2", "30 x 4")
+    Path("cut.gz").write_bytes(gzip.compress(csv_text().encode())[:-20])
+    refused("--train cut.gz", "cut short")
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["y"] = X, Y[:-1]
+    refused("--train a.h5", "30 rows", "29 labels")
+    Path("cut.h5").write_bytes(Path("a.h5").read_bytes()[:900])
+    refused("--train cut.h5", "cut.h5", "HDF5")
+    refused("--train a.csv --init-from a.csv", "safetensors")

@@ -1,0 +1,35 @@
+import os
+import socket
+
+import pytest
+from launch import SCENARIOS, TRAIN, assert_close, can_make_namespaces, run, summary, weights
+
+
+@pytest.mark.parametrize("place", ["set-up", "loader", "loss"])
+@pytest.mark.parametrize("env", [{}, {"SCENARIO_MPI": "1"}], ids=["shared-memory", "mpi"])
+def test_f6_one_ranks_exception_ends_the_job(place, env):
+    output = run(f"throw {place}", 3, code=1, env=env, program=SCENARIOS, timeout=10)
+    assert output.count("error: ") == 1
+    assert f"error: rank 1 on {socket.gethostname()}: broken {place}" in output
+
+
+def test_l3_a_bound_rank_keeps_to_its_core_and_says_so():
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("it needs two cores")
+    output = run(f"--bind-to core -np 1 {TRAIN} --max-steps 1 --output out", program="mpirun")
+    assert summary("out")["threads"] == 1
+    assert "--map-by slot:PE=" in output
+
+
+@pytest.mark.parametrize("size", ["64k", "3m"], ids=["no-room-at-all", "no-room-for-the-buffers"])
+def test_l5_a_small_dev_shm_gives_a_notice_and_messages(size):
+    if not can_make_namespaces():
+        pytest.skip("a private /dev/shm needs root")
+    flags = "--max-steps 3 --model-option hidden=700,700"
+    small = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
+    # Open MPI keeps its own segments there too.
+    output = run(f"{flags} --output small", 2, prefix=small, env={"OMPI_MCA_btl_vader_backing_directory": "."})
+    assert output.count("/dev/shm cannot hold") == 1
+    assert summary("small")["backend"] == "mpi"
+    run(f"{flags} --output roomy", 2)
+    assert_close(weights("small"), weights("roomy"), 0)

@@ -1,0 +1,86 @@
+"""Starting Lockstep's programs, and reading what they leave."""
+
+import functools
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build"))
+TRAIN = BUILD / "train"
+SCENARIOS = BUILD / "tests" / "scenarios"
+CLUSTER = ROOT / "scripts" / "test-cluster"
+DIGITS = ROOT / "io" / "digits" / "digits.csv"
+
+# These tests are of the CPU path, also on a host with GPUs.
+os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1", CUDA_VISIBLE_DEVICES="")
+# Spares each start the search for network hardware.
+os.environ.setdefault("OMPI_MCA_pml", "ob1")
+
+
+@functools.cache
+def can_make_namespaces():
+    return subprocess.run([CLUSTER, "--", "true"], capture_output=True).returncode == 0
+
+
+def command(arguments, ranks=1, program=TRAIN, prefix=()):
+    words = shlex.split(arguments) if isinstance(arguments, str) else arguments
+    launcher = ["mpirun", "--oversubscribe", "-np", ranks] if ranks > 1 else []
+    return [str(word) for word in [*prefix, *launcher, program, *words]]
+
+
+def run(arguments, ranks=1, code=0, env=None, timeout=120, **how):
+    """Runs `train`, checks its exit code, and returns all that it printed."""
+    result = subprocess.run(
+        command(arguments, ranks, **how),
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+    )
+    assert result.returncode == code, result.stdout
+    return result.stdout
+
+
+def refused(arguments, *phrases, ranks=1, **how):
+    """Checks for exit code 2 and a single message that has all the phrases."""
+    output = run(arguments, ranks, code=2, **how)
+    (message,) = [line for line in output.splitlines() if line.startswith("error: ")]
+    for phrase in phrases:
+        assert phrase in message
+    assert "frame #" not in output and "HDF5-DIAG" not in output
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def records(folder, split=None):
+    lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    return [line for line in lines if split in (None, line["split"])]
+
+
+def weights(folder, name="last"):
+    return load_file(Path(folder, f"{name}.safetensors"))
+
+
+def assert_close(actual, expected, tolerance=1e-8):
+    assert actual.keys() == expected.keys()
+    for name, values in actual.items():
+        np.testing.assert_allclose(values, expected[name], rtol=0, atol=tolerance, equal_nan=False, err_msg=name)
+
+
+def assert_same_run(folder, other):
+    assert_close(weights(folder), weights(other), 0)
+    assert records(folder) == records(other)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

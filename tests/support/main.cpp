@@ -1,0 +1,55 @@
+// library_tests [mpi|shared-memory|cuda] [GoogleTest's flags]
+
+#include <cstdlib>
+#include <iostream>
+
+#include <lockstep/collectives/ranks.h>
+
+#include "support/support.h"
+
+namespace lockstep::test {
+namespace {
+
+World* current = nullptr;
+
+// Only rank 0 tells of progress, but any rank tells of a failure.
+class FailuresOnly : public testing::EmptyTestEventListener {
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    if (result.failed()) std::cout << concat("rank ", world().rank(), ": ", result, '\n') << std::flush;
+  }
+};
+
+int run_tests(const std::string& mode) {
+  constexpr int skipped = 77;
+  WorldOptions options{.device = mode == "cuda" ? DeviceChoice::automatic : DeviceChoice::cpu, .threads = 1};
+  if (mode == "mpi") options.transport = Transport::mpi;
+  if (mode == "shared-memory") options.transport = Transport::shared_memory;
+  World job(options);
+  current = &job;
+  if (mode == "cuda" && !job.device().is_cuda()) {
+    job.print("SKIPPED. ", join(job.notices(), " "));
+    return std::getenv("LOCKSTEP_TEST_REQUIRE_GPU") != nullptr ? exit_code::failed : skipped;
+  }
+  set_console_level(Level::error);
+  if (!job.is_main()) {
+    testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+    delete listeners.Release(listeners.default_result_printer());
+    listeners.Append(new FailuresOnly);
+  }
+  const int failed = RUN_ALL_TESTS();
+  if (testing::UnitTest::GetInstance()->test_to_run_count() == 0) throw Error("the filter matches no test");
+  return static_cast<int>(reduce(job, failed, Reduce::max));
+}
+
+}  // namespace
+
+World& world() { return *current; }
+
+}  // namespace lockstep::test
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  // A rank that went on to the next test after an exception would leave the others waiting.
+  testing::GTEST_FLAG(catch_exceptions) = false;
+  return lockstep::run([&] { return lockstep::test::run_tests(argc > 1 ? argv[1] : ""); });
+}

@@ -1,0 +1,84 @@
+// Whole programs on the library, for the Python tests to start and watch: scenarios NAME [ARGUMENTS]
+
+#include <ATen/ops/arange.h>
+
+#include <lockstep/collectives/gather.h>
+#include <lockstep/io/checkpointer.h>
+#include <lockstep/io/loader.h>
+#include <lockstep/trainers/task.h>
+
+namespace {
+
+using namespace lockstep;
+using Words = std::vector<std::string>;
+
+std::shared_ptr<Dataset> numbered(int64_t rows) {
+  return std::make_shared<TensorDataset>(TensorMap{{"x", at::arange(rows, at::kFloat)}});
+}
+
+// Rank 1 throws in `words[0]`: set-up, the loader or the loss.
+void throw_on_rank_one(World& world, const Words& words) {
+  const auto fail_in = [&](const std::string& place) {
+    if (world.rank() == 1 && words.at(0) == place) throw std::runtime_error(concat("broken ", place));
+  };
+  struct Failing : Dataset {
+    int64_t size() const override { return 1000; }
+    Batch batch(const Selection& selection) const override {
+      if (selection.position > 100) fail();
+      return {{"x", at::zeros({std::ssize(selection.rows)})}};
+    }
+    std::function<void()> fail;
+  };
+  fail_in("set-up");
+  const auto data = std::make_shared<Failing>();
+  data->fail = [&] { fail_in("loader"); };
+  const at::Tensor w = at::zeros({1000}).requires_grad_();
+  Optimizer optimizer(world, {{"w", w}}, {.bucket_bytes = 256});
+  Loader loader(world, data, {.batch_size = 4});
+  for (const Update& update : loader.epochs(1)) {
+    descend(optimizer, update, [&](const MicroBatch& /*micro*/) {
+      if (update.index == 5) fail_in("loss");
+      return Loss{.value = w.sum()};
+    });
+  }
+}
+
+// An own loop over 37 samples that resumes from `words[0]`, trains until `words[1]` updates, and saves in `words[2]`.
+void own_loop(World& world, const Words& words) {
+  const Weights model{{"one", at::full({1}, 0.5).requires_grad_()}, {"seven", at::arange(7.0).requires_grad_()}};
+  Loader loader(world, numbered(37), {.batch_size = 2});
+  Optimizer optimizer(world, model,
+                      {.lr = 0.1, .schedule = {.shape = Schedule::Shape::linear, .updates = loader.updates_in(1)}});
+  double loss_sum = 0;
+  Checkpointer checkpointer(world, {.folder = words.at(2)});
+  checkpointer.add("model", model);
+  checkpointer.add("optimizer", optimizer);
+  checkpointer.add("loader", loader);
+  checkpointer.add("loss_sum", loss_sum);
+  if (words.at(0) != "-") checkpointer.restore(words.at(0));
+
+  std::vector<Rows> seen;
+  for (const Update& update : loader.updates(std::stoi(words.at(1)))) {
+    for (const MicroBatch& micro : update) {
+      const at::Tensor outputs = micro["x"].unsqueeze(1) * model.parameters[1].second * model.parameters[0].second;
+      optimizer.backward(outputs.sin().mean(), static_cast<double>(micro.size()), micro);
+      seen.push_back({.position = micro.position, .values = micro["x"]});
+    }
+    loss_sum += optimizer.step().losses.at("loss");
+  }
+  checkpointer.save(loader.updates_done());
+  if (const at::Tensor rows = gather_for_metrics(world, seen); rows.defined()) {
+    world.print("rows ", join(std::span(rows.const_data_ptr<float>(), static_cast<size_t>(rows.numel())), " "));
+  }
+}
+
+}  // namespace
+
+// With a bare World and no lockstep::run, as in users' shortest programs.
+int main(int argc, char** argv) {
+  const std::map<std::string, void (*)(World&, const Words&)> scenarios{{"throw", throw_on_rank_one},
+                                                                        {"own-loop", own_loop}};
+  const bool messages = std::getenv("SCENARIO_MPI") != nullptr;
+  World world({.device = DeviceChoice::cpu, .transport = messages ? Transport::mpi : Transport::automatic});
+  scenarios.at(argv[1])(world, {argv + 2, argv + argc});
+}
