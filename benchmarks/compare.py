@@ -9,6 +9,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +21,7 @@ from workloads import WORKLOADS
 
 CONTENDERS = ["accelerate", "ddp", "lockstep", "bare"]
 LAUNCH = "launch"
+Samples = dict[tuple[str, str], list[float]]
 # For all contenders: one thread, and an allocator that keeps freed memory.
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -45,39 +49,76 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def run(contender: str, folder: Path, args: argparse.Namespace) -> tuple[dict[str, float], dict[str, float]]:
-    """Milliseconds for each workload and for the launch, and each workload's fifth loss."""
-    native = contender in ("lockstep", "bare")
-    program = [str(args.program)] if native else [sys.executable, str(Path(__file__).with_name("rivals.py"))]
-    # Gloo works on threads of its own, which do better when they are free to take any core.
-    binding = [] if native else ["--bind-to", "none"]
-    specs = [f"{name}:{WORKLOADS[name].batch}:{WORKLOADS[name].updates}" for name in args.workloads]
-    command = ["mpirun", "--oversubscribe", *binding, "-np", str(args.ranks), *program, contender, str(folder), *specs]
-    environment = {**os.environ, **ENVIRONMENT, "MASTER_PORT": str(free_port())}
-    launched = time.time()
-    finished = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1800, check=False)
-    if finished.returncode != 0:
-        sys.exit(f"{contender} failed:\n{finished.stdout}{finished.stderr}")
-
-    times: dict[str, float] = {}
-    losses = {}
-    for line in finished.stdout.splitlines():
-        if line.startswith("result "):
-            _, name, milliseconds, first_update_ended, loss = line.split()
-            times[name] = float(milliseconds)
-            times.setdefault(LAUNCH, 1e3 * (float(first_update_ended) - launched))
-            losses[name] = float(loss)
-    return times, losses
+@dataclass
+class Result:
+    milliseconds: float
+    since_launch: float
+    fifth_loss: float
 
 
-def require_same_training(losses: dict[str, dict[str, float]]) -> None:
-    for rival in ("accelerate", "ddp"):
-        for name, loss in losses["lockstep"].items():
-            if not math.isclose(loss, losses[rival][name], rel_tol=1e-4):
-                sys.exit(f"{name}: the fifth loss is {loss} in Lockstep but {losses[rival][name]} in {rival}")
+class Job:
+    """A contender that stays running, asleep between orders, so that all can take turns within seconds."""
+
+    def __init__(self, contender: str, folder: Path, args: argparse.Namespace) -> None:
+        self.contender = contender
+        self.pipes = []
+        for rank in range(args.ranks):
+            pipe = folder / f"{contender}-{rank}"
+            pipe.unlink(missing_ok=True)
+            os.mkfifo(pipe)
+            self.pipes.append(os.open(pipe, os.O_RDWR))
+        # Gloo works on threads of its own, so its ranks are left free to take any core.
+        rival = ["--bind-to", "none", sys.executable, str(Path(__file__).with_name("rivals.py"))]
+        program = [str(args.program)] if contender in ("lockstep", "bare") else rival
+        command = ["mpirun", "--oversubscribe", "-np", str(args.ranks), *program, contender, str(folder)]
+        environment = {**os.environ, **ENVIRONMENT, "MASTER_PORT": str(free_port())}
+        self.launched = time.time()
+        self.process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+    def measure(self, name: str, updates: int) -> Result:
+        for pipe in self.pipes:
+            os.write(pipe, f"{name}:{WORKLOADS[name].batch}:{updates}\n".encode())
+        for line in self.process.stdout or []:
+            if line.startswith("result "):
+                milliseconds, first_update_ended, loss = map(float, line.split()[2:])
+                return Result(milliseconds, 1e3 * (first_update_ended - self.launched), loss)
+        sys.exit(f"{self.contender} failed")
+
+    def close(self) -> None:
+        for pipe in self.pipes:
+            os.close(pipe)
+        self.process.communicate(timeout=60)
 
 
-def report(samples: dict[tuple[str, str], list[float]], rows: list[str]) -> None:
+def in_turn(index: int) -> list[str]:
+    first = index % len(CONTENDERS)
+    return CONTENDERS[first:] + CONTENDERS[:first]
+
+
+def time_launches(folder: Path, args: argparse.Namespace, samples: Samples) -> None:
+    for index in range(args.launches):
+        print(f"launch {index + 1} of {args.launches}", flush=True)
+        for contender in in_turn(index):
+            with closing(Job(contender, folder, args)) as job:
+                samples[LAUNCH, contender].append(job.measure(args.workloads[0], 5).since_launch)
+
+
+def time_updates(folder: Path, args: argparse.Namespace, samples: Samples) -> None:
+    with ExitStack() as stack:
+        jobs = {name: stack.enter_context(closing(Job(name, folder, args))) for name in CONTENDERS}
+        for job in jobs.values():
+            job.measure(args.workloads[0], 5)  # Waits for it to start.
+        for index, name in product(range(args.rounds), args.workloads):
+            print(f"round {index + 1} of {args.rounds}: {name}", flush=True)
+            results = {each: jobs[each].measure(name, WORKLOADS[name].updates) for each in in_turn(index)}
+            for contender, result in results.items():
+                samples[name, contender].append(result.milliseconds)
+                ours = results["lockstep"].fifth_loss
+                if contender != "bare" and not math.isclose(result.fifth_loss, ours, rel_tol=1e-4):
+                    sys.exit(f"{name}: the fifth loss is {ours} in Lockstep but {result.fifth_loss} in {contender}")
+
+
+def report(samples: Samples, rows: list[str]) -> None:
     print("\nMilliseconds: the median of the rounds, and their spread (highest - lowest) / median.\n")
     print(f"{'':8}" + "".join(f"{name:>18}" for name in CONTENDERS), end="")
     print(f"{'vs Accelerate':>15}{'vs DDP':>9}{'over bare':>11}")
@@ -94,22 +135,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, required=True, help="the update_bench that CMake built")
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--launches", type=int, default=3)
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     args = parser.parse_args()
 
-    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    samples: Samples = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         prepare(Path(scratch), args.workloads, args.ranks)
-        for index in range(args.rounds):
-            print(f"round {index + 1} of {args.rounds}", flush=True)
-            losses = {}
-            turn = index % len(CONTENDERS)
-            for contender in CONTENDERS[turn:] + CONTENDERS[:turn]:
-                times, losses[contender] = run(contender, Path(scratch), args)
-                for row, milliseconds in times.items():
-                    samples[row, contender].append(milliseconds)
-            require_same_training(losses)
+        time_launches(Path(scratch), args, samples)
+        time_updates(Path(scratch), args, samples)
     report(samples, [*args.workloads, LAUNCH])
 
 

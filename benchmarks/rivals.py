@@ -1,6 +1,7 @@
 """Times an update of tuned DDP or of Accelerate. compare.py starts it under mpirun.
 
-For each workload it prints: result, its name, the median milliseconds, when the first update ended, the fifth loss.
+Each rank reads orders, WORKLOAD:BATCH:UPDATES, from its own pipe in the folder. For each, rank 0 prints: result, the
+workload, the median milliseconds, when the first update ended, and the fifth loss.
 """
 
 import os
@@ -80,12 +81,13 @@ def measure(prepare: Callable[[nn.Module], Step], folder: Path, name: str, batch
 
 
 def main() -> None:
-    rival, folder, *specs = sys.argv[1:]
+    rival, folder = sys.argv[1:]
     os.environ.update(RANK=str(RANK), WORLD_SIZE=str(RANKS), LOCAL_RANK=str(RANK), LOCAL_WORLD_SIZE=str(RANKS))
     torch.set_num_threads(1)
-    for spec in specs:
-        name, batch, updates = spec.split(":")
-        measure({"ddp": tuned_ddp, "accelerate": accelerate}[rival], Path(folder), name, int(batch), int(updates))
+    with Path(folder, f"{rival}-{RANK}").open() as orders:
+        for order in orders:
+            name, batch, updates = order.split(":")
+            measure({"ddp": tuned_ddp, "accelerate": accelerate}[rival], Path(folder), name, int(batch), int(updates))
     distributed.destroy_process_group()
 
 

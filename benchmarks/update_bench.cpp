@@ -1,11 +1,12 @@
 // Times Lockstep's update, or the bare forward and backward pass, on the workloads that compare.py has prepared.
 //
-//   update_bench lockstep|bare FOLDER WORKLOAD:BATCH:UPDATES...
+//   update_bench lockstep|bare FOLDER
 //
-// It prints what rivals.py prints.
+// It takes its orders, and answers, as rivals.py does.
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <iomanip>
 
 #include <lockstep/io/loader.h>
@@ -76,6 +77,8 @@ void measure(World& world, bool bare, const std::filesystem::path& folder, const
 int main(int argc, char** argv) {
   World world({.device = DeviceChoice::cpu, .threads = 1});
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() < 3) throw InputError("usage: update_bench lockstep|bare FOLDER WORKLOAD:BATCH:UPDATES...");
-  for (size_t i = 2; i < words.size(); ++i) measure(world, words[0] == "bare", words[1], split(words[i], ':'));
+  if (words.size() != 2) throw InputError("usage: update_bench lockstep|bare FOLDER");
+  const std::filesystem::path folder = words[1];
+  std::ifstream orders(folder / concat(words[0], '-', world.rank()));
+  for (std::string order; orders >> order;) measure(world, words[0] == "bare", folder, split(order, ':'));
 }

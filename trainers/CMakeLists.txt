@@ -19,6 +19,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/fit.cpp
   detail/flat_weights.cpp
   detail/gradient_buckets.cpp
+  detail/gradient_placement.cpp
   detail/introduction.cpp
   detail/layout.cpp
   detail/ledger.cpp

@@ -5,6 +5,7 @@
 
 #include <lockstep/collectives/communicator.h>
 #include <lockstep/collectives/detail/agreement.h>
+#include <lockstep/runtime/detail/huge_pages.h>
 #include <lockstep/runtime/detail/mpi.h>
 
 namespace lockstep::detail {
@@ -28,6 +29,12 @@ struct Operation {
   std::byte* out() const { return static_cast<std::byte*>(output.data_ptr()); }
 };
 
+inline at::Tensor large_zeros(int64_t elements, const at::TensorOptions& options) {
+  const at::Tensor buffer = at::empty({elements}, options);
+  if (buffer.is_cpu()) prefer_huge_pages(buffer.data_ptr(), buffer.nbytes());
+  return buffer.zero_();
+}
+
 /// A way to move tensors. The Communicator documents what each call means.
 class Backend {
  public:
@@ -43,7 +50,7 @@ class Backend {
   virtual void finish_started() = 0;
   virtual void synchronize() {}
   virtual at::Tensor allocate(int64_t elements, const at::TensorOptions& options, Copies /*copies*/) {
-    return at::zeros({elements}, options);
+    return large_zeros(elements, options);
   }
 };
 

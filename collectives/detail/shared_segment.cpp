@@ -9,12 +9,13 @@
 
 #include <lockstep/collectives/detail/parts.h>
 #include <lockstep/collectives/detail/shared_segment.h>
+#include <lockstep/runtime/detail/huge_pages.h>
 
 namespace lockstep::detail {
 namespace {
 
 size_t whole_pages(size_t bytes) {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t page = bytes >= huge_page / 2 ? huge_page : static_cast<size_t>(sysconf(_SC_PAGESIZE));
   return ((bytes / page) + 1) * page;
 }
 
@@ -26,6 +27,17 @@ int open_together(const MpiComm& node) {
   node.barrier();
   if (node.rank() == 0) shm_unlink(name.c_str());
   return descriptor >= 0 ? descriptor : -error;
+}
+
+// Huge pages need an address that is a multiple of their size, so it maps into a larger hole and trims that.
+void* map_aligned(int descriptor, size_t bytes) {
+  void* hole = mmap(nullptr, bytes + huge_page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (hole == MAP_FAILED) return hole;
+  const size_t before = huge_page - (reinterpret_cast<uintptr_t>(hole) % huge_page);
+  std::byte* aligned = static_cast<std::byte*>(hole) + before;
+  munmap(hole, before);
+  if (before < huge_page) munmap(aligned + bytes, huge_page - before);
+  return mmap(aligned, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor, 0);
 }
 
 int reserve(int descriptor, size_t begin, size_t length) {
@@ -43,14 +55,20 @@ SharedSegment::SharedSegment(const MpiComm& node, size_t part_bytes, int parts)
   const Parts shares(bytes(), node.size());
   int error = descriptor < 0 ? -descriptor : reserve(descriptor, shares.begin(node.rank()), shares.length(node.rank()));
   if (error == 0) {
-    void* mapped = mmap(nullptr, bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    void* mapped = map_aligned(descriptor, bytes());
     error = mapped == MAP_FAILED ? errno : 0;
     if (error == 0) base_ = static_cast<std::byte*>(mapped);
   }
   if (descriptor >= 0) close(descriptor);
 
   const std::string reason = std::ranges::max(node.all_gather(error == 0 ? "" : std::strerror(error)));
-  if (reason.empty()) return;
+  if (reason.empty()) {
+    // A rank's own share first. The second call only maps what the others have made.
+    collapse_into_huge_pages(base_ + shares.begin(node.rank()), shares.length(node.rank()));
+    node.barrier();
+    collapse_into_huge_pages(base_, bytes());
+    return;
+  }
   if (base_ != nullptr) munmap(base_, bytes());
   throw NoSharedMemory("/dev/shm cannot hold ", (bytes() >> 20U) + 1, " MB more (", reason, ")");
 }

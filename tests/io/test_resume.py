@@ -13,7 +13,9 @@ def read_checkpoint(folder):
     tensors = {}
     for shard in Path(folder).glob("shard-*.h5"):
         with h5py.File(shard) as file:
-            file.visititems(lambda name, item: tensors.update({name: item[()]} if isinstance(item, h5py.Dataset) else {}))
+            file.visititems(
+                lambda name, item: tensors.update({name: item[()]} if isinstance(item, h5py.Dataset) else {})
+            )
     return tensors
 
 

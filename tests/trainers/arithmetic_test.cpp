@@ -1,6 +1,7 @@
 // The reference throughout is plain autograd on the whole global batch. SGD with a rate of 1 shows the gradient.
 
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/linear.h>
 
 #include <lockstep/io/checkpointer.h>
 #include <lockstep/trainers/task.h>
@@ -162,6 +163,26 @@ TEST(Arithmetic, A9_TiedWeightsAreUpdatedOnceAndStayTied) {
     EXPECT_TRUE(close(head, start - 3));
     load_weights(world(), model, scratch / "weights");
     EXPECT_EQ(embedding.const_data_ptr(), head.const_data_ptr());
+  }
+}
+
+// Square shapes, at which the input's gradient could be taken for the weight's.
+TEST(Arithmetic, LinearLayersWriteTheirGradientsInPlaceWhateverTheGraph) {
+  const std::vector<std::function<at::Tensor(const at::Tensor&, const at::Tensor&)>> graphs{
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear(x, w); },
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear(at::linear(x, w, x[0]).tanh(), w, x[1]); },
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear(x * w, w) + w; },
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear(w, w).mm(x); },
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear(at::linear(x, w.t()).tanh(), w).t(); }};
+  const at::Tensor x = noise({2, 4, 4}, 1);
+  for (const auto& graph : graphs) {
+    const at::Tensor reference = leaf(noise({4, 4}, 2));
+    ((graph(reference, x[0]).sin().sum() + graph(reference, x[1]).sin().sum()) / 2).backward();
+    const at::Tensor weight = leaf(reference);
+    Optimizer optimizer(world(), {{"weight", weight}}, plain_sgd);
+    descend(optimizer, one_update({{"x", x}}, 1),
+            [&](const MicroBatch& micro) { return Loss{.value = graph(weight, micro["x"][0]).sin().sum()}; });
+    EXPECT_TRUE(close(weight, reference - reference.grad()));
   }
 }
 

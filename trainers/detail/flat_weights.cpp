@@ -1,3 +1,4 @@
+#include <lockstep/collectives/detail/backend.h>
 #include <lockstep/trainers/detail/flat_weights.h>
 
 namespace lockstep::detail {
@@ -43,7 +44,7 @@ at::Tensor FlatWeights::view_in(const at::Tensor& flat, size_t parameter) const 
   return flat.narrow(0, layout_.offsets[parameter], tensor.numel()).view(tensor.sizes());
 }
 
-at::Tensor FlatWeights::make_shard() const { return at::zeros({layout_.shard}, values_.options()); }
+at::Tensor FlatWeights::make_shard() const { return large_zeros(layout_.shard, values_.options()); }
 
 std::vector<std::vector<Piece>> FlatWeights::pieces_of(const at::Tensor& shard) const {
   std::vector<std::vector<Piece>> pieces(parameters_.size());

@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <lockstep/trainers/detail/gradient_buckets.h>
+#include <lockstep/trainers/detail/gradient_placement.h>
 
 namespace lockstep::detail {
 
@@ -34,6 +35,8 @@ GradientBuckets::GradientBuckets(Communicator& communicator, const FlatWeights& 
       auto accumulator = torch::autograd::impl::grad_accumulator(leaf);
       if (!accumulator) continue;
       accumulator->add_pre_hook(std::make_unique<Hook>(listener_, parameter));
+      // A place that is lent to one leaf must not be written for another meanwhile.
+      if (weights.parameters()[parameter].leaves.size() == 1) parameter_of_accumulator_[accumulator.get()] = parameter;
       accumulators_.push_back(std::make_shared<decltype(accumulator)>(accumulator));
     }
   }
@@ -54,6 +57,15 @@ void GradientBuckets::backward(const at::Tensor& loss, const Pass& pass) {
   pass_ = pass;
   *listener_ = this;
   const auto stop_listening = c10::make_scope_exit([this] { *listener_ = nullptr; });
+  const GradientPlacement placement(
+      [this](const void* accumulator) -> GradientPlacement::Place {
+        const auto found = parameter_of_accumulator_.find(accumulator);
+        if (found == parameter_of_accumulator_.end()) return {};
+        const Slot& slot = slots_[found->second];
+        if (slot.written || slot.lent) return {};
+        return {.gradient = slot.gradient, .weight = weights_.parameters()[found->second].tensor().const_data_ptr()};
+      },
+      [this](const void* accumulator) { slots_[parameter_of_accumulator_.at(accumulator)].lent = true; });
   torch::autograd::backward({loss}, {at::full(loss.sizes(), pass.factor, loss.options())}, pass.keep_graph,
                             /*create_graph=*/false, leaves);
 }
@@ -70,8 +82,9 @@ void GradientBuckets::receive(size_t parameter, const at::Tensor& gradient) {
       slot.gradient.add_(gradient);
     } else if (gradient.is_sparse()) {
       slot.gradient.zero_().add_(gradient);
-    } else {
-      slot.gradient.copy_(gradient);
+    } else if (!tied(slot.gradient, gradient)) {
+      slot.gradient.copy_(slot.lent && gradient.const_data_ptr() == slot.gradient.const_data_ptr() ? gradient.clone()
+                                                                                                   : gradient);
     }
     slot.written = true;
     slot.touched = slot.touched || pass_.factor != 0;
@@ -100,7 +113,7 @@ void GradientBuckets::reduce() {
 }
 
 void GradientBuckets::clear() {
-  for (Slot& slot : slots_) slot.written = slot.touched = false;
+  for (Slot& slot : slots_) slot.written = slot.touched = slot.lent = false;
   sent_ = 0;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 
 #include <lockstep/trainers/detail/flat_weights.h>
 
@@ -35,6 +36,7 @@ class GradientBuckets {
     at::Tensor gradient;
     bool written = false;  // Otherwise it holds what the last update left.
     bool touched = false;
+    bool lent = false;   // Autograd may be computing the gradient right there.
     size_t awaited = 0;  // Leaves that have yet to report in this pass.
   };
 
@@ -46,6 +48,7 @@ class GradientBuckets {
   at::Tensor values_;
   std::vector<Slot> slots_;
   std::vector<at::Tensor> stretches_;
+  std::unordered_map<const void*, size_t> parameter_of_accumulator_;
   size_t sent_ = 0;
   Pass pass_;
   /// Set during our own backward. The hooks let other gradients by, and may outlive us in a graph.
