@@ -218,6 +218,7 @@ const std::vector<OptionGroup>& option_groups() {
             {.name = "keep", .value = "N", .fallback = "2", .help = "Checkpoints kept besides the best, or all"},
             {.name = "shard-size", .value = "BYTES", .fallback = "1GB", .help = "As in 64KB or 2GB"},
             {.name = "log-every", .value = "N", .fallback = "10", .help = "Updates between lines of metrics.jsonl"},
+            {.name = "tracker", .value = "NAME", .fallback = "none", .help = "tensorboard: also write event files"},
             {.name = "log-level",
              .value = "LEVEL",
              .fallback = "info",

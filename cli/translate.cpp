@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <lockstep/cli/translate.h>
+#include <lockstep/io/tensorboard.h>
 
 namespace lockstep::cli {
 namespace {
@@ -134,7 +135,9 @@ OutputOptions output_options(Options& options) {
           .checkpoint_every = every(options, "checkpoint-every"),
           .keep = options.optional_integer("keep", "all"),
           .shard_bytes = options.bytes("shard-size"),
-          .log_every = options.integer("log-every")};
+          .log_every = options.integer("log-every"),
+          .trackers = options.choice<decltype(OutputOptions::trackers)>(
+              "tracker", {{"none", {}}, {"tensorboard", {tensorboard_tracker()}}})};
 }
 
 HoldOut hold_out(Options& options, uint64_t seed) {

@@ -1,0 +1,5 @@
+foreach(example bare_tensors domain_adaptation own_loop task_with_hooks wasserstein_gan)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE lockstep::lockstep)
+  lockstep_precompile(${example} torch)
+endforeach()

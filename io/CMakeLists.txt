@@ -12,6 +12,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   safetensors.cpp
   sampler.cpp
   state.cpp
+  tensorboard.cpp
   text_file.cpp
   update.cpp
   weights.cpp
@@ -37,4 +38,4 @@ lockstep_layer(PRECOMPILE tensor SOURCES
 target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_C_INCLUDE_DIRS} ${xxHash_INCLUDE_DIR})
 target_link_libraries(lockstep_io
   PUBLIC lockstep_collectives
-  PRIVATE ${HDF5_C_LIBRARIES} ${xxHash_LIBRARY} nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
+  PRIVATE ${HDF5_C_LIBRARIES} ${xxHash_LIBRARY} Boost::headers nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)

@@ -7,6 +7,16 @@
 
 namespace lockstep {
 
+struct RunStart {
+  /// Empty for a run that writes no files.
+  std::filesystem::path output;
+  const Settings& settings;
+  /// The updates that training starts or resumes after. There is none for an evaluation alone.
+  std::optional<int64_t> step;
+  /// What still stands of an earlier start's log. Anything else that it logged is void.
+  const History& history;
+};
+
 /// Receives what a Trainer logs. Only rank 0's trackers are called.
 class Tracker {
  public:
@@ -15,9 +25,7 @@ class Tracker {
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
 
-  /// Comes first. Training starts or resumes after `step` updates, and anything logged later than that is void.
-  /// For an evaluation with no training there is no step.
-  virtual void start(const std::filesystem::path& output, const Settings& settings, std::optional<int64_t> step) = 0;
+  virtual void start(const RunStart& run) = 0;
   virtual void log(const Record& record) = 0;
 };
 

@@ -14,7 +14,9 @@ target_include_directories(tensor_tests PUBLIC .)
 lockstep_precompile(tensor_tests tensor)
 
 add_executable(library_tests
-  trainers/trainer_test.cpp)
+  trainers/selection_test.cpp
+  trainers/trainer_test.cpp
+  trainers/unusual_steps_test.cpp)
 target_link_libraries(library_tests PRIVATE tensor_tests)
 lockstep_precompile(library_tests torch)
 
@@ -44,7 +46,7 @@ foreach(backend mpi shared-memory)
   endforeach()
   library_test(library.huge.${backend} 2 ${backend} "Huge*")
 endforeach()
-library_test(library.gpu-kernels-on-cpu 3 mpi "Arithmetic*:Trainer*" ENVIRONMENT LOCKSTEP_TEST_ATEN_RULE=1)
+library_test(library.gpu-kernels-on-cpu 3 mpi "-Huge*:Collectives*" ENVIRONMENT LOCKSTEP_TEST_ATEN_RULE=1)
 library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)
 library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu ENVIRONMENT LOCKSTEP_TEST_SHARE_GPU=1)
 

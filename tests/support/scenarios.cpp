@@ -1,11 +1,13 @@
 // Whole programs on the library, for the Python tests to start and watch: scenarios NAME [ARGUMENTS]
 
+#include <iomanip>
+
 #include <ATen/ops/arange.h>
 
 #include <lockstep/collectives/gather.h>
 #include <lockstep/io/checkpointer.h>
 #include <lockstep/io/loader.h>
-#include <lockstep/trainers/task.h>
+#include <lockstep/trainers/trainer.h>
 
 namespace {
 
@@ -72,12 +74,27 @@ void own_loop(World& world, const Words& words) {
   }
 }
 
+// Evaluates the metrics `words[1...]` on the predictions and labels in the file `words[0]`.
+void compute_metrics(World& world, const Words& words) {
+  struct Replay : Task {
+    Evaluation evaluation_step(const MicroBatch& micro) override {
+      return {.predictions = micro["predictions"], .labels = micro["labels"]};
+    }
+  } task;
+  TrainerOptions options{.evaluation = {.batch_size = 5}};
+  for (const std::string& name : std::span(words).subspan(1)) options.metrics.push_back(metric(name));
+  Trainer trainer(world, task, options);
+  const Record result = trainer.test(std::make_shared<TensorDataset>(read_safetensors(words.at(0)).tensors)).back();
+  for (const Metric& each : options.metrics)
+    world.print(std::setprecision(17), "metric ", each.name, ' ', result.scores.at(each.name));
+}
+
 }  // namespace
 
 // With a bare World and no lockstep::run, as in users' shortest programs.
 int main(int argc, char** argv) {
-  const std::map<std::string, void (*)(World&, const Words&)> scenarios{{"throw", throw_on_rank_one},
-                                                                        {"own-loop", own_loop}};
+  const std::map<std::string, void (*)(World&, const Words&)> scenarios{
+      {"throw", throw_on_rank_one}, {"own-loop", own_loop}, {"metrics", compute_metrics}};
   const bool messages = std::getenv("SCENARIO_MPI") != nullptr;
   World world({.device = DeviceChoice::cpu, .transport = messages ? Transport::mpi : Transport::automatic});
   scenarios.at(argv[1])(world, {argv + 2, argv + argc});

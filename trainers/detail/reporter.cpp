@@ -43,7 +43,8 @@ void Reporter::begin(const Settings& settings, int64_t step) {
     folder_->begin(settings, lines_);
   });
   on_main(world_, [&] {
-    for (const auto& tracker : options_.trackers) tracker->start(path_, settings, step);
+    for (const auto& tracker : options_.trackers)
+      tracker->start({.output = path_, .settings = settings, .step = step, .history = history_});
     return "";
   });
   logging_ = true;
@@ -54,7 +55,8 @@ void Reporter::carry_on() {
   if (!checkpointer_) claim();
   write([&] { folder_->open(); });
   on_main(world_, [&] {
-    for (const auto& tracker : options_.trackers) tracker->start(path_, options_.settings, std::nullopt);
+    for (const auto& tracker : options_.trackers)
+      tracker->start({.output = path_, .settings = options_.settings, .history = history_});
     return "";
   });
 }
