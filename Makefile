@@ -5,7 +5,7 @@ RANKS ?= 2
 CMAKE_FLAGS ?=
 MPIRUN = mpirun --oversubscribe $(if $(filter 0,$(shell id -u)),--allow-run-as-root)
 
-.PHONY: build run test lint format bench clean
+.PHONY: build run test faults lint format bench clean
 .NOTPARALLEL:
 
 define configure
@@ -27,6 +27,10 @@ test:
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
+faults: build
+	scripts/setup test
+	LOCKSTEP_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests/support .venv/bin/python tests/faults/campaign.py
+
 lint:
 	scripts/setup build test bench lint
 	$(configure)
@@ -39,8 +43,9 @@ format:
 bench:
 	scripts/setup build bench
 	$(configure)
-	cmake --build $(BUILD) --target update_bench
+	cmake --build $(BUILD) --target update_bench safety_bench
 	.venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
+	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench
 
 clean:
 	rm -rf $(BUILD)

@@ -1,3 +1,7 @@
 add_executable(update_bench update_bench.cpp)
 target_link_libraries(update_bench PRIVATE lockstep::lockstep)
 lockstep_precompile(update_bench torch)
+
+add_executable(safety_bench safety_bench.cpp)
+target_link_libraries(safety_bench PRIVATE lockstep::lockstep)
+lockstep_precompile(safety_bench tensor)

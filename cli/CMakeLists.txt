@@ -1,6 +1,8 @@
 lockstep_layer(PRECOMPILE tensor SOURCES
   arguments.cpp
   config_file.cpp
+  doctor.cpp
+  inspect.cpp
   option_table.cpp
   options.cpp
   train.cpp
@@ -9,5 +11,5 @@ target_link_libraries(lockstep_cli PUBLIC lockstep_models PRIVATE Boost::program
 
 add_executable(train main.cpp)
 target_link_libraries(train PRIVATE lockstep_cli)
-target_compile_definitions(train PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+lockstep_precompile(train tensor)
 set_target_properties(train PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

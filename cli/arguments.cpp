@@ -32,11 +32,12 @@ po::options_description describe_options() {
 }
 
 // With no short options, a negative number is a value. With no guessing, a new flag breaks no script.
-std::vector<po::option> tokenise(const std::vector<std::string>& words) {
+std::vector<po::option> tokenise(const std::vector<std::string>& words,
+                                 const po::options_description& known = describe_options()) {
   namespace style = po::command_line_style;
   try {
     return po::command_line_parser(words)
-        .options(describe_options())
+        .options(known)
         .style(style::allow_long | style::long_allow_adjacent | style::long_allow_next)
         .allow_unregistered()
         .run()
@@ -67,7 +68,7 @@ GivenOptions parse_arguments(const std::vector<std::string>& words) {
   GivenOptions given;
   for (const po::option& option : tokenise(words)) {
     const std::string& name = option.string_key;
-    if (name.empty() && option.original_tokens.at(0) == "-h") return {{"help", {{.text = "true"}}}};
+
     if (name.empty()) {
       throw InputError("unexpected argument ", quote(option.original_tokens.at(0)),
                        ". Every option starts with --, as in --train FILE; see --help.");
@@ -85,9 +86,25 @@ GivenOptions parse_arguments(const std::vector<std::string>& words) {
   return given;
 }
 
+std::map<std::string, std::string> parse_subcommand(const std::vector<std::string>& words,
+                                                    const std::vector<const char*>& flags, const std::string& usage) {
+  po::options_description known;
+  for (const char* flag : flags) known.add_options()(flag, po::value<std::string>());
+  std::map<std::string, std::string> values;
+  for (const po::option& option : tokenise(words, known)) {
+    if (option.unregistered || option.string_key.empty()) {
+      throw InputError("unexpected ", quote(option.original_tokens.at(0)), "; ", usage);
+    }
+    values[option.string_key] = option.value.at(0);
+  }
+  return values;
+}
+
 std::string help_text() {
   return concat(
       "Usage: mpirun -np N train [options]\n"
+      "       mpirun -np N train doctor [options]    check the ranks, the network and the output folder\n"
+      "       train inspect PATH [--export FILE [--part NAME]]    list and verify checkpoints or weights\n"
       "\nWith no options it trains on the built-in handwritten digits. Defaults are in brackets.\n",
       describe_options());
 }

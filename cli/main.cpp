@@ -1,23 +1,43 @@
 #include <lockstep/cli/arguments.h>
 #include <lockstep/cli/config_file.h>
+#include <lockstep/cli/doctor.h>
+#include <lockstep/cli/inspect.h>
 #include <lockstep/cli/train.h>
-#include <lockstep/runtime/world.h>
+#include <lockstep/io/inspection.h>
+#include <lockstep/runtime/signals.h>
+
+namespace {
+
+using namespace lockstep;
+
+cli::Options read_options(const std::vector<std::string>& words) {
+  cli::GivenOptions typed = cli::parse_arguments(words);
+  const auto config = typed.extract("config");
+  if (config && config.mapped().size() > 1) throw InputError("--config is given twice. Put all the keys in one file.");
+  return {std::move(typed), config ? cli::read_config_file(config.mapped().front().text) : cli::GivenOptions()};
+}
+
+void dispatch(const std::string& program, const std::vector<std::string>& words) {
+  const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
+  const std::string first = words.empty() ? "" : words.front();
+  if (has("--help") || has("-h") || has("--version")) {
+    World({.device = DeviceChoice::cpu}).print(has("--version") ? library_versions() : cli::help_text());
+  } else if (first == "inspect") {
+    cli::inspect({words.begin() + 1, words.end()});
+  } else if (first == "doctor") {
+    cli::doctor(read_options({words.begin() + 1, words.end()}));
+  } else {
+    // From the start, so that an early signal is kept until there is something to save; and to the very end.
+    static const LeaveOnSignal leave_on_signal;
+    cli::train(read_options(words), program, words);
+  }
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
-  using namespace lockstep;
   return run([&] {
-    const std::vector<std::string> words(argv + 1, argv + argc);
-    cli::GivenOptions typed = cli::parse_arguments(words);
-    if (typed.contains("help") || typed.contains("version")) {
-      World({.device = DeviceChoice::cpu})
-          .print(typed.contains("help") ? cli::help_text() : "Lockstep " LOCKSTEP_VERSION);
-      return exit_code::finished;
-    }
-    const auto config = typed.extract("config");
-    if (config && config.mapped().size() > 1)
-      throw InputError("--config is given twice. Put all the keys in one file.");
-    cli::GivenOptions from_file = config ? cli::read_config_file(config.mapped().front().text) : cli::GivenOptions();
-    cli::train({std::move(typed), std::move(from_file)}, argv[0], words);
+    dispatch(argv[0], {argv + 1, argv + argc});
     return exit_code::finished;
   });
 }

@@ -101,6 +101,7 @@ void train(Options options, const std::string& program, const std::vector<std::s
     const SlowPhase phase("loading the data");
     return load_data(data_choices);
   }();
+  set_console_level(level);
   rehearse(trainer_choices.metrics, kind, data.preprocessing.outputs);
 
   world.seed(derive_seed(trainer_choices.loader.seed, Stream::model));

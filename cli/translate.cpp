@@ -204,6 +204,7 @@ WorldOptions world_options(Options& options) {
       .transport = options.choice<Transport>(
           "backend",
           {{"auto", Transport::automatic}, {"mpi", Transport::mpi}, {"shared-memory", Transport::shared_memory}})};
+  chosen.stall_timeout_seconds = options.text("stall-timeout") == "never" ? 0 : options.duration("stall-timeout");
   if (const auto threads = options.optional_integer("threads")) {
     if (*threads < 1 || *threads > most) options.refuse("threads", "from 1 to 4096");
     chosen.threads = static_cast<int>(*threads);
@@ -249,29 +250,31 @@ TrainerOptions trainer_options(Options& options, const TaskKind& task) {
       {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp16", Precision::fp16}, {"fp64", Precision::fp64}});
   if (options.integer("prefetch") < 0) options.refuse("prefetch", "0 or more");
   const bool validates = options.given("valid") || options.number("valid-fraction") > 0;
-  return {.epochs = options.integer("epochs"),
-          .max_steps = options.optional_integer("max-steps"),
-          .loader = {.batch_size = options.optional_integer("batch-size"),
-                     .accumulate = options.optional_integer("accumulate"),
-                     .global_batch = options.optional_integer("global-batch"),
-                     .seed = static_cast<uint64_t>(options.integer("seed")),
-                     .shuffle = !options.flag("no-shuffle"),
-                     .drop_last = options.flag("drop-last"),
-                     .prefetch = options.integer("prefetch")},
-          .optimizer = optimizer_options(options, precision),
-          .precision = precision,
-          .sync_batch_norm = options.flag("sync-batch-norm"),
-          .metrics = metrics(options, task),
-          .evaluation = {.every = every(options, "eval-every"),
-                         .before_training = options.flag("eval-first"),
-                         .batch_size = options.optional_integer("eval-batch-size"),
-                         .valid_on_main = options.flag("eval-on-main"),
-                         .test_on_main = options.flag("eval-on-main"),
-                         .use_ema = options.flag("eval-ema")},
-          .monitor = {.name = options.text("monitor"),
-                      .patience = options.optional_integer("patience", "off"),
-                      .min_improvement = validates ? options.number("min-improvement") : 0},
-          .output = output_options(options)};
+  return {
+      .epochs = options.integer("epochs"),
+      .max_steps = options.optional_integer("max-steps"),
+      .loader = {.batch_size = options.optional_integer("batch-size"),
+                 .accumulate = options.optional_integer("accumulate"),
+                 .global_batch = options.optional_integer("global-batch"),
+                 .seed = static_cast<uint64_t>(options.integer("seed")),
+                 .shuffle = !options.flag("no-shuffle"),
+                 .drop_last = options.flag("drop-last"),
+                 .prefetch = options.integer("prefetch")},
+      .optimizer = optimizer_options(options, precision),
+      .precision = precision,
+      .sync_batch_norm = options.flag("sync-batch-norm"),
+      .time_limit_seconds = options.given("time-limit") ? std::optional(options.duration("time-limit")) : std::nullopt,
+      .metrics = metrics(options, task),
+      .evaluation = {.every = every(options, "eval-every"),
+                     .before_training = options.flag("eval-first"),
+                     .batch_size = options.optional_integer("eval-batch-size"),
+                     .valid_on_main = options.flag("eval-on-main"),
+                     .test_on_main = options.flag("eval-on-main"),
+                     .use_ema = options.flag("eval-ema")},
+      .monitor = {.name = options.text("monitor"),
+                  .patience = options.optional_integer("patience", "off"),
+                  .min_improvement = validates ? options.number("min-improvement") : 0},
+      .output = output_options(options)};
 }
 
 }  // namespace lockstep::cli

@@ -7,6 +7,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   data.cpp
   data_file.cpp
   dataset.cpp
+  inspection.cpp
   loader.cpp
   preprocessing.cpp
   safetensors.cpp
@@ -39,3 +40,4 @@ target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_C_INCLUDE_DIRS} ${x
 target_link_libraries(lockstep_io
   PUBLIC lockstep_collectives
   PRIVATE ${HDF5_C_LIBRARIES} ${xxHash_LIBRARY} Boost::headers nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
+set_source_files_properties(inspection.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -34,6 +34,7 @@ struct Checkpointer::Parts {
   std::vector<Part> added;
   Settings settings;
   std::optional<int64_t> spared;
+  std::shared_ptr<std::atomic<double>> last_save_seconds = std::make_shared<std::atomic<double>>(0);
   detail::Worker worker;
 
   void add(Part part) {
@@ -76,6 +77,7 @@ Checkpointer::Checkpointer(World& world, CheckpointOptions options) : parts_(new
   const SlowPhase phase("claiming the checkpoint folder");
   on_main(world, [&] {
     parts_->claim.emplace(options.folder);
+    detail::CheckpointFolder(options.folder).tidy();
     return "";
   });
   parts_->writer = std::make_shared<detail::CheckpointWriter>(
@@ -135,18 +137,21 @@ void Checkpointer::save(int64_t step) {
   wait();
   World& world = parts_->world;
   const SlowPhase phase("taking a snapshot");
+  const double started = detail::now_seconds();
   auto snapshot = std::make_shared<detail::Snapshot>(detail::Snapshot{
       .rank = world.rank(), .ranks = world.size(), .manifest = {.step = step, .settings = parts_->settings}});
   StateWriter state(*snapshot, "");
   for (const Parts::Part& part : parts_->added) part.save(state);
-  parts_->worker.submit([writer = parts_->writer, snapshot, spared = parts_->spared] {
-    try {
-      writer->write(*snapshot, spared);
-    } catch (const std::exception&) {
-      World::flags().raise(Flag::save_failed);
-      throw;
-    }
-  });
+  parts_->worker.submit(
+      [writer = parts_->writer, snapshot, spared = parts_->spared, started, seconds = parts_->last_save_seconds] {
+        try {
+          writer->write(*snapshot, spared);
+          *seconds = detail::now_seconds() - started;
+        } catch (const std::exception&) {
+          World::flags().raise(Flag::save_failed);
+          throw;
+        }
+      });
 }
 
 void Checkpointer::wait() {
@@ -155,6 +160,8 @@ void Checkpointer::wait() {
   const detail::InCollective activity("saving a checkpoint");
   parts_->worker.wait();
 }
+
+double Checkpointer::last_save_seconds() const { return *parts_->last_save_seconds; }
 
 void Checkpointer::spare(std::optional<int64_t> step) { parts_->spared = step; }
 

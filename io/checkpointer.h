@@ -51,6 +51,8 @@ class Checkpointer {
   void save(int64_t step);
   /// Returns when the last save is on the disk. If it failed, throws on every rank.
   void wait();
+  /// How long the last save that has ended took to reach the disk; 0 before the first. Not collective.
+  double last_save_seconds() const;
 
   /// Keeps the checkpoint of this step however old it grows: the best one, say.
   void spare(std::optional<int64_t> step);

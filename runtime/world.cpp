@@ -94,12 +94,18 @@ void run_first_on(const World& world, bool goes_first, const std::function<void(
 World::World(const WorldOptions& options) : state_(std::make_unique<detail::WorldState>()) {
   if (options.threads < 0) throw InputError("the thread count must not be negative, but is ", options.threads);
   keep_freed_memory();
+  if (!(options.stall_timeout_seconds >= 0)) throw InputError("--stall-timeout must not be negative");
+  // The watchdog needs MPI, so until it runs there is only this rank's own clock.
+  const auto fuse = detail::fuse_for("start", options.stall_timeout_seconds);
   detail::start_job();
   state_->options = options;
   state_->all = detail::MpiComm::world();
   find_topology(*state_);
   place_on_cores(*state_);
   place_on_device(*state_);
+  if (size() > 1 && options.stall_timeout_seconds > 0) {
+    state_->watchdog.emplace(state_->all.duplicate(), state_->hosts, options.stall_timeout_seconds);
+  }
   if (options.transport == Transport::shared_memory && nodes() > 1) {
     throw InputError("--backend shared-memory needs all ranks on one node, but they are on ", nodes(),
                      ". Use --backend auto.");
@@ -109,8 +115,13 @@ World::World(const WorldOptions& options) : state_(std::make_unique<detail::Worl
 World::~World() {
   // After an exception the others may be anywhere, and ending MPI would wait for them for ever.
   if (std::uncaught_exceptions() > 0) return;
+  {
+    const detail::InCollective activity(detail::end_of_job);
+    state_->all.barrier();
+  }
+  const double timeout = state_->options.stall_timeout_seconds;
   state_.reset();
-  detail::end_job_unless_supervised();
+  detail::end_job_unless_supervised(timeout);
 }
 
 int World::rank() const { return state_->all.rank(); }
@@ -154,9 +165,6 @@ int run(const std::function<int()>& program) { return detail::supervise(program)
 
 SlowPhase::SlowPhase(const char* name) : outer_(detail::activity().slow_phase.exchange(name)) {}
 
-SlowPhase::~SlowPhase() {
-  detail::activity().slow_phase = outer_;
-  detail::activity().slow_phase_ended = detail::now_seconds();
-}
+SlowPhase::~SlowPhase() { detail::activity().slow_phase = outer_; }
 
 }  // namespace lockstep

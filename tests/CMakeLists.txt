@@ -3,9 +3,11 @@ find_package(GTest REQUIRED)
 add_library(tensor_tests OBJECT
   collectives/communicator_test.cpp
   collectives/ranks_test.cpp
+  io/checkpointer_test.cpp
   io/loader_test.cpp
   io/weights_test.cpp
   runtime/placement_test.cpp
+  runtime/stall_test.cpp
   support/main.cpp
   support/support.cpp
   trainers/arithmetic_test.cpp)
@@ -14,6 +16,7 @@ target_include_directories(tensor_tests PUBLIC .)
 lockstep_precompile(tensor_tests tensor)
 
 add_executable(library_tests
+  trainers/leaving_test.cpp
   trainers/selection_test.cpp
   trainers/trainer_test.cpp
   trainers/unusual_steps_test.cpp)
@@ -23,6 +26,9 @@ lockstep_precompile(library_tests torch)
 add_executable(scenarios support/scenarios.cpp)
 target_link_libraries(scenarios PRIVATE lockstep::lockstep)
 lockstep_precompile(scenarios tensor)
+
+add_library(file_faults MODULE support/file_faults.cpp)
+target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
 
 # Optimising the tests would take far longer than it saves.
 foreach(target tensor_tests library_tests scenarios)

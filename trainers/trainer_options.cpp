@@ -52,6 +52,8 @@ void validate(const TrainerOptions& options) {
   require(!any_optimizer(options, other_precision), "set TrainerOptions::precision, which all optimizers then take.");
   require(!options.evaluation.use_ema || any_optimizer(options, [](const auto& each) { return each.ema.has_value(); }),
           "--eval-ema needs an average to evaluate. Add --ema-decay.");
+  require(!options.time_limit_seconds || !options.output.folder.empty(),
+          "a time limit needs an output folder to save in.");
   validate_metrics(options.metrics);
   monitored_direction(options);
 }

@@ -90,6 +90,8 @@ struct TrainerOptions {
   /// For all optimizers, and for evaluation.
   Precision precision = Precision::fp32;
   bool sync_batch_norm = false;
+  /// Save and leave before the process is this old. A Slurm job's own end is heeded in any case.
+  std::optional<double> time_limit_seconds;
 
   std::vector<Metric> metrics;
   EvaluationOptions evaluation;

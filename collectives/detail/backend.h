@@ -58,5 +58,7 @@ std::shared_ptr<Backend> make_mpi_backend(MpiComm comm);
 /// Throws NoSharedMemory on every rank if there is too little.
 std::shared_ptr<Backend> make_shared_memory_backend(MpiComm comm);
 std::shared_ptr<Backend> make_nccl_backend(MpiComm comm, c10::Device device);
+/// "NCCL 2.28.9", or "no NCCL".
+std::string nccl_version();
 
 }  // namespace lockstep::detail

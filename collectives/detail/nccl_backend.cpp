@@ -196,4 +196,10 @@ std::shared_ptr<Backend> make_nccl_backend(MpiComm comm, c10::Device device) {
   return std::make_shared<NcclBackend>(std::move(comm), device);
 }
 
+std::string nccl_version() {
+  int code = 0;
+  ncclGetVersion(&code);
+  return concat("NCCL ", code / 10000, '.', code / 100 % 100, '.', code % 100);
+}
+
 }  // namespace lockstep::detail

@@ -7,4 +7,6 @@ std::shared_ptr<Backend> make_nccl_backend(MpiComm /*comm*/, c10::Device /*devic
   throw Error("this build has no NCCL");
 }
 
+std::string nccl_version() { return "no NCCL"; }
+
 }  // namespace lockstep::detail

@@ -2,6 +2,7 @@
 #include <iomanip>
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <lockstep/io/detail/checkpoint_folder.h>
 #include <lockstep/io/detail/files.h>
@@ -50,14 +51,21 @@ StoredCheckpoint verify_checkpoint(const fs::path& path) {
   return checkpoint;
 }
 
+bool is_checkpoint(const fs::path& path) {
+  return fs::exists(path / "manifest.json") || fs::exists(path / shard_name(0));
+}
+
+CheckpointFolder checkpoints_of(const fs::path& path) {
+  return CheckpointFolder(fs::exists(path / "checkpoints") ? path / "checkpoints" : path);
+}
+
 StoredCheckpoint locate_checkpoint(const fs::path& path) {
   if (!fs::is_directory(path)) {
     throw InputError(quote_path(path), fs::exists(path) ? " is not a folder" : " does not exist",
                      ". Name a checkpoint such as RUN/checkpoints/step-00000100, or a run's folder.");
   }
-  if (fs::exists(path / "manifest.json") || fs::exists(path / shard_name(0))) return verify_checkpoint(path);
-  CheckpointFolder folder(fs::exists(path / "checkpoints") ? path / "checkpoints" : path);
-  std::optional<StoredCheckpoint> newest = folder.newest_whole();
+  if (is_checkpoint(path)) return verify_checkpoint(path);
+  std::optional<StoredCheckpoint> newest = checkpoints_of(path).newest_whole();
   if (!newest) throw InputError(quote_path(path), " holds no checkpoint. Name a checkpoint or a run's folder.");
   return std::move(*newest);
 }
@@ -112,8 +120,7 @@ std::optional<StoredCheckpoint> CheckpointFolder::newest_whole() {
                    ". Restore one from a copy, or start a new run in another --output folder.");
 }
 
-fs::path CheckpointFolder::begin(int64_t step) const {
-  if (fs::create_directories(folder_)) sync_path(fs::absolute(folder_ / "..").lexically_normal());
+void CheckpointFolder::tidy() const {
   const std::vector<fs::path> entries(fs::directory_iterator(folder_), {});
   for (const fs::path& entry : entries) {
     const std::string name = entry.filename().string();
@@ -124,6 +131,9 @@ fs::path CheckpointFolder::begin(int64_t step) const {
     const fs::path original = fs::path(entry).replace_extension();
     fs::exists(original) ? discard(entry) : fs::rename(entry, original);
   }
+}
+
+fs::path CheckpointFolder::begin(int64_t step) const {
   fs::path temporary = folder_ / concat(temporary_prefix, path_of(step).filename().string());
   fs::create_directory(temporary);
   return temporary;
@@ -145,6 +155,11 @@ void CheckpointFolder::publish(const fs::path& temporary, Manifest& manifest) {
   if (replaces) fs::rename(target, replaced);
   fs::rename(temporary, target);
   sync_path(folder_);
+  // With the first checkpoint, the names of the folders above it must last too.
+  for (fs::path above = fs::canonical(folder_); earlier.empty() && above.has_relative_path();) {
+    above = above.parent_path();
+    if (access(above.c_str(), R_OK | W_OK) == 0) sync_path(above);
+  }
   damaged_.erase(target);
   if (replaces) discard(replaced);
 }

@@ -37,7 +37,9 @@ class CheckpointFolder {
   /// no checkpoint, and an error if there are some but none is whole.
   std::optional<StoredCheckpoint> newest_whole();
 
-  /// Clears away what a dead job left, and returns an empty temporary folder for the next checkpoint.
+  /// Clears away what a dead job left.
+  void tidy() const;
+  /// Returns an empty temporary folder for the next checkpoint.
   std::filesystem::path begin(int64_t step) const;
   /// Gives the manifest its sequence number, syncs, and renames the temporary folder.
   void publish(const std::filesystem::path& temporary, Manifest& manifest);
@@ -50,5 +52,10 @@ class CheckpointFolder {
   std::filesystem::path folder_;
   std::set<std::filesystem::path> damaged_;
 };
+
+/// Whole or not.
+bool is_checkpoint(const std::filesystem::path& path);
+/// Given a run's folder, or the folder of its checkpoints.
+CheckpointFolder checkpoints_of(const std::filesystem::path& path);
 
 }  // namespace lockstep::detail

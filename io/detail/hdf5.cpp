@@ -126,6 +126,15 @@ void note_type(const Checker& check, hid_t dataset, std::string_view name) {
 
 }  // namespace
 
+std::string hdf5_version() {
+  const auto lock = enter_hdf5();
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  H5get_libversion(&major, &minor, &release);
+  return concat(major, '.', minor, '.', release);
+}
+
 struct Hdf5File::Open {
   Checker check;
   Id file;

@@ -11,6 +11,8 @@
 // Every HDF5 call of the project is behind this class. Calls from several threads take turns.
 namespace lockstep::detail {
 
+std::string hdf5_version();
+
 struct Hdf5Entry {
   std::vector<int64_t> sizes;
   std::optional<at::ScalarType> type;  ///< The type that its numbers are read as; none if it has no numbers.

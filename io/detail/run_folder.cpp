@@ -87,6 +87,8 @@ std::string to_text(const Summary& summary) {
   document["test"] = summary.test ? encode(*summary.test) : Json();
   document["timing"] = summary.timing;
   document["memory"] = summary.memory;
+  const auto& slow = summary.slow_rank;
+  document["slow_rank"] = slow ? Json{{"rank", slow->rank}, {"host", slow->host}, {"ratio", slow->ratio}} : Json();
   document["digest"] = summary.digest;
   return dump(document, 2);
 }

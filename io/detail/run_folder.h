@@ -11,6 +11,12 @@ namespace lockstep::detail {
 
 class File;
 
+struct SlowRank {
+  int rank = 0;
+  std::string host;
+  double ratio = 0;  ///< Its time for a sample over that of the others.
+};
+
 struct Summary {
   std::string status;
   std::string digest;  ///< Of all that decides the result, to recognise the same run when it is started again.
@@ -21,6 +27,7 @@ struct Summary {
   std::optional<Record> test;
   Scores timing;
   Scores memory;
+  std::optional<SlowRank> slow_rank;
 };
 
 std::string to_lines(const History& history);

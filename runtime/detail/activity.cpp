@@ -29,12 +29,15 @@ Activity& activity() {
 
 InCollective::InCollective(const char* name) : outermost_(activity().collective == nullptr) {
   if (!outermost_) return;
+  entered_ = now_seconds();
   ++activity().collectives_entered;
   activity().collective = name;
 }
 
 InCollective::~InCollective() {
-  if (outermost_) activity().collective = nullptr;
+  if (!outermost_) return;
+  activity().collective = nullptr;
+  activity().seconds_in_collectives += now_seconds() - entered_;
 }
 
 void Backoff::set_crowded(bool crowded) { cores_are_crowded = crowded; }

@@ -13,7 +13,7 @@ struct Activity {
   std::atomic<const char*> collective = nullptr;  ///< The collective that it is in, if any.
   std::atomic<uint64_t> collectives_entered = 0;
   std::atomic<const char*> slow_phase = nullptr;
-  std::atomic<double> slow_phase_ended = 0;
+  std::atomic<double> seconds_in_collectives = 0;
   std::atomic<int64_t> update = 0;  ///< The update in progress, counted from 1.
 };
 
@@ -29,6 +29,7 @@ class InCollective {
 
  private:
   bool outermost_;
+  double entered_ = 0;
 };
 
 /// Paces a loop that polls for a peer: it spins while an answer may be near, then gives up the core.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <lockstep/runtime/detail/activity.h>
 #include <lockstep/runtime/detail/failure.h>
 #include <lockstep/runtime/detail/mpi.h>
+#include <lockstep/runtime/detail/slurm.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
 
@@ -20,8 +22,10 @@ namespace {
 struct Job {
   MpiComm failures;  // Carries nothing but "I failed too".
   bool started = false;
+  bool ended = false;
   bool owns_mpi = false;
   bool supervised = false;
+  double stall_timeout_seconds = 60;
 };
 
 Job& job() {
@@ -54,6 +58,23 @@ Failure describe(const std::exception_ptr& error) {
   }
 }
 
+// MPI_Abort talks to the launcher, which may be out of reach.
+[[noreturn]] void abort_promptly(int exit_code) {
+  const Alarm give_up(now_seconds() + 2, [exit_code] { std::_Exit(exit_code); });
+  abort_job(exit_code);
+}
+
+// Each would be a world of one, and all would train alone into the same folder.
+[[noreturn]] void refuse_unconnected_tasks(int tasks) {
+  if (is_first_srun_task()) {
+    log(Level::error,
+        concat("srun started ", tasks, " tasks that cannot find each other. Use srun --mpi=pmix, or mpirun."));
+  } else {
+    std::this_thread::sleep_for(std::chrono::seconds(1));  // Leaving could get the first killed before it speaks.
+  }
+  std::_Exit(exit_code::bad_input);
+}
+
 // The ranks that fail within a moment of this one. Most bad input fails them all, and deserves one message.
 std::set<int> ranks_failing_too() {
   constexpr double patience_seconds = 2;
@@ -75,6 +96,8 @@ std::set<int> ranks_failing_too() {
 
 // Returns only if every rank failed. Then all can end in good order; otherwise the rest must be killed.
 int fail(const Failure& failure) {
+  const auto fuse = fuse_for("report an error", job().stall_timeout_seconds);
+  if (job().supervised && !job().ended) start_job();  // Bad options fail before there is a World.
   if (!job().started || !mpi_running()) {
     log(Level::error, failure.message);
     return failure.exit_code;
@@ -93,7 +116,7 @@ int fail(const Failure& failure) {
   } else if (!everyone) {
     std::this_thread::sleep_for(std::chrono::seconds(5));  // The lowest rank speaks and ends the job.
   }
-  if (!everyone) abort_job(failure.exit_code);
+  if (!everyone) abort_promptly(failure.exit_code);
   comm.barrier();  // The launcher kills the speaker as soon as any rank leaves.
   return failure.exit_code;
 }
@@ -110,7 +133,8 @@ int fail(const Failure& failure) {
 
 void end_job() {
   if (!job().owns_mpi || !mpi_running()) return;
-  job().failures.barrier();  // MPI_Finalize would spin until the last rank came.
+  const auto fuse = fuse_for("finish", job().stall_timeout_seconds);
+  job().ended = true;
   job().failures = {};
   end_mpi();
 }
@@ -126,19 +150,33 @@ void start_job() {
   if (job().started && mpi_running()) return;
   std::set_terminate([] { fail_and_exit(std::current_exception()); });
   job().owns_mpi = !mpi_running();
+  const int unconnected = job().owns_mpi ? unconnected_srun_tasks() : 0;
+  if (unconnected > 1) refuse_unconnected_tasks(unconnected);
+  if (unconnected == 1) setenv("OMPI_MCA_schizo", "^slurm", 0);  // Else Open MPI 4 insists on PMI.
   start_mpi();
   job().failures = MpiComm::world();
   job().started = true;
 }
 
-void end_job_unless_supervised() {
+std::unique_ptr<Alarm> fuse_for(const char* verb, double stall_timeout_seconds) {
+  if (stall_timeout_seconds <= 0) return nullptr;
+  const double seconds = std::max(stall_timeout_seconds, 15.0);
+  return std::make_unique<Alarm>(now_seconds() + seconds, [verb, seconds] {
+    log(Level::error,
+        concat("a rank on ", host_name(), " has waited ", readable_duration(seconds), " for the others to ", verb,
+               ". One is frozen or cut off; if the cluster is only slow, raise --stall-timeout."));
+    std::_Exit(exit_code::failed);
+  });
+}
+
+void end_job_unless_supervised(double stall_timeout_seconds) {
+  job().stall_timeout_seconds = stall_timeout_seconds;
   if (!job().supervised) end_job();
 }
 
 int supervise(const std::function<int()>& program) {
   job().supervised = true;
   try {
-    start_job();
     const int code = program();
     end_job();
     return code;
@@ -149,7 +187,7 @@ int supervise(const std::function<int()>& program) {
 
 void abort_with(const std::string& message, int exit_code) {
   log(Level::error, message);
-  abort_job(exit_code);
+  abort_promptly(exit_code);
 }
 
 }  // namespace lockstep::detail

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
+
+#include <lockstep/runtime/detail/alarm.h>
 
 // The life of the job: its start, its orderly end, and its end on an error.
 namespace lockstep::detail {
@@ -12,7 +15,11 @@ std::string host_name();
 void start_job();
 
 /// Ends MPI, unless `supervise` will or the program started MPI itself.
-void end_job_unless_supervised();
+void end_job_unless_supervised(double stall_timeout_seconds);
+
+/// Ends this process, and so the job, if the ranks are still trying to `verb` after the stall timeout or 15 s,
+/// whichever is longer. Null if there is no timeout.
+std::unique_ptr<Alarm> fuse_for(const char* verb, double stall_timeout_seconds);
 
 /// The body of lockstep::run.
 int supervise(const std::function<int()>& program);

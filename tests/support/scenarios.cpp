@@ -1,9 +1,11 @@
 // Whole programs on the library, for the Python tests to start and watch: scenarios NAME [ARGUMENTS]
 
 #include <iomanip>
+#include <thread>
 
 #include <ATen/ops/arange.h>
 
+#include <lockstep/collectives/communicator.h>
 #include <lockstep/collectives/gather.h>
 #include <lockstep/io/checkpointer.h>
 #include <lockstep/io/loader.h>
@@ -89,13 +91,39 @@ void compute_metrics(World& world, const Words& words) {
     world.print(std::setprecision(17), "metric ", each.name, ' ', result.scores.at(each.name));
 }
 
+// After some updates, rank 1 sleeps in its own code, sleeps in a slow phase, or parts ways with the others.
+void misbehave(World& world, const Words& words) {
+  const std::string& how = words.at(0);
+  const at::Tensor w = at::zeros({10}).requires_grad_();
+  Optimizer optimizer(world, {{"w", w}});
+  Communicator communicator(world);
+  for (int update = 1; update <= 9; ++update) {
+    optimizer.backward(w.sum());
+    const bool now = update == 7 && world.rank() == 1;
+    if (now && how == "sleep") std::this_thread::sleep_for(std::chrono::hours(1));
+    if (now && how == "announce") {
+      const SlowPhase phase("thinking");
+      std::this_thread::sleep_for(std::chrono::seconds(5));
+    }
+    if (now && how == "return") return;
+    if (now && how == "barrier") world.barrier();
+    optimizer.step();
+    const at::Tensor values = at::zeros({now && how == "size" ? 5 : 4});
+    now&& how == "kind" ? communicator.broadcast(values) : communicator.allreduce(values);
+  }
+  if (how == "announce" && world.is_main())
+    std::this_thread::sleep_for(std::chrono::seconds(4));  // Nor is this a stall.
+}
+
 }  // namespace
 
 // With a bare World and no lockstep::run, as in users' shortest programs.
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(World&, const Words&)> scenarios{
-      {"throw", throw_on_rank_one}, {"own-loop", own_loop}, {"metrics", compute_metrics}};
+      {"throw", throw_on_rank_one}, {"own-loop", own_loop}, {"misbehave", misbehave}, {"metrics", compute_metrics}};
   const bool messages = std::getenv("SCENARIO_MPI") != nullptr;
-  World world({.device = DeviceChoice::cpu, .transport = messages ? Transport::mpi : Transport::automatic});
+  World world({.device = DeviceChoice::cpu,
+               .transport = messages ? Transport::mpi : Transport::automatic,
+               .stall_timeout_seconds = argv[1] == std::string("misbehave") ? 2.0 : 600.0});
   scenarios.at(argv[1])(world, {argv + 2, argv + argc});
 }

@@ -28,6 +28,13 @@ Scores scores_of(const StepResults& results) {
   return scores;
 }
 
+// Until one has been timed: the weights, two moments and a best copy, at 200 MB a second.
+double guess_save_seconds(const Weights& weights) {
+  double bytes = 0;
+  for (const auto& [name, tensor] : weights.parameters) bytes += static_cast<double>(tensor.nbytes());
+  return 4 * bytes / 200e6;
+}
+
 }  // namespace
 
 Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& valid)
@@ -93,6 +100,7 @@ void Fit::run() {
     if (flags.take(Flag::save_failed) && checkpointer_ != nullptr) checkpointer_->wait();
   }
   progress_.reset();
+  deadline_.reset();
   if (leaving() && (!over() || evaluation_owed_)) leave();
   finish();
 }
@@ -135,12 +143,14 @@ void Fit::begin() {
                      .updates = last_step(),
                      .resumed_from = resumed_from_,
                      .output = trainer_.reporter.path()});
+  if (checkpointer_ != nullptr) deadline_.emplace(world_, options_.time_limit_seconds);
+  unmeasured_save_seconds_ = guess_save_seconds(trainer_.weights);
   if (world_.is_main()) progress_.emplace(trainer_.step, last_step());
   evaluation_timer_.since = checkpoint_timer_.since = now_seconds();
 }
 
 void Fit::update() {
-  const double started = now_seconds();
+  stopwatch_.start_update();
   const Update update = loader_.next();
   trainer_.epoch = update.epoch + 1;
   world_.seed(derive_seed(options_.loader.seed, Stream::pass, {update.index}));  // For hooks, and for idle ranks.
@@ -160,7 +170,12 @@ void Fit::update() {
   if (!options_.callbacks.empty() || results.empty()) agree_flags(world_);
   stop_requested_ = World::flags().take(Flag::stop);
   unsaved_ = true;
-  stopwatch_.add_update(now_seconds() - started, update.samples);
+  const double seconds = stopwatch_.end_update(update);
+  if (deadline_) {
+    // At worst the flag waits for two updates, and the last save for one in progress; then the weights are written.
+    const double measured = checkpointer_->last_save_seconds();
+    deadline_->allow((2 * seconds) + (3 * (measured > 0 ? measured : unmeasured_save_seconds_)));
+  }
 
   const bool logged = trainer_.step % options_.output.log_every == 0;
   if (logged) trainer_.reporter.record(last_update_);
@@ -265,6 +280,11 @@ void Fit::report(const std::string& status) {
   summary.best = early_stopping_.best();
   summary.timing = stopwatch_.timing();
   summary.memory = peak_memory(world_);
+  summary.slow_rank = stopwatch_.slow_rank(world_);
+  if (const auto& slow = summary.slow_rank) {
+    world_.print("Rank ", slow->rank, " on ", slow->host, " was steadily slower than the rest: its work took ",
+                 std::lround(100 * (slow->ratio - 1)), "% longer.");
+  }
 }
 
 void Fit::save(StateWriter& state) const {

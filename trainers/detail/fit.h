@@ -1,5 +1,7 @@
 #pragma once
 
+#include <lockstep/runtime/deadline.h>
+#include <lockstep/runtime/signals.h>
 #include <lockstep/trainers/detail/early_stopping.h>
 #include <lockstep/trainers/detail/progress.h>
 #include <lockstep/trainers/detail/stopwatch.h>
@@ -52,6 +54,9 @@ class Fit final : public Stateful {
   const TrainerOptions& options_;
   DataPointer valid_;
   std::string valid_fingerprint_;
+  LeaveOnSignal leave_on_signal_;
+  std::optional<Deadline> deadline_;
+  double unmeasured_save_seconds_ = 0;
   std::optional<SyncBatchNorm> sync_batch_norm_;
   Loader loader_;
   Optimizers optimizers_;

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/activity.h>
 #include <lockstep/runtime/detail/gpus.h>
 #include <lockstep/trainers/detail/stopwatch.h>
 
@@ -19,9 +20,48 @@ double median(std::vector<float> values) {
 
 }  // namespace
 
-void Stopwatch::add_update(double seconds, int64_t samples) {
+void Stopwatch::start_update() {
+  started_ = now_seconds();
+  waited_before_ = activity().seconds_in_collectives;
+}
+
+double Stopwatch::end_update(const Update& update) {
+  const double seconds = now_seconds() - started_;
   updates_.push_back(static_cast<float>(seconds));
-  rates_.push_back(static_cast<float>(static_cast<double>(samples) / seconds));
+  rates_.push_back(static_cast<float>(static_cast<double>(update.samples) / seconds));
+  double own_samples = 0;
+  for (const MicroBatch& micro : update.micro_batches()) own_samples += static_cast<double>(micro.size());
+  const double worked = seconds - (activity().seconds_in_collectives - waited_before_);
+  if (own_samples > 0)
+    work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(own_samples)});
+  return seconds;
+}
+
+std::optional<SlowRank> Stopwatch::slow_rank(World& world) const {
+  constexpr size_t least_updates = 20;
+  constexpr double least_ratio = 1.25;
+  Work typical;
+  if (work_.size() >= least_updates) {
+    std::vector<float> seconds;
+    std::vector<float> samples;
+    for (const Work& each : work_) {
+      seconds.push_back(each.seconds);
+      samples.push_back(each.samples);
+    }
+    typical = {.seconds = static_cast<float>(median(seconds)), .samples = static_cast<float>(median(samples))};
+  }
+  const std::vector<Work> all = gather_objects(world, typical);
+  const auto slowest = std::ranges::max_element(all, {}, &Work::seconds);
+  // A rank that is dealt more samples is not slow for that.
+  std::vector<float> others;
+  for (const Work& each : all) {
+    if (&each != &*slowest && each.samples > 0)
+      others.push_back(each.seconds * std::max(1.0F, slowest->samples / each.samples));
+  }
+  const double ratio = slowest->seconds / median(others);
+  if (!(ratio >= least_ratio)) return std::nullopt;
+  const auto rank = static_cast<size_t>(slowest - all.begin());
+  return SlowRank{.rank = static_cast<int>(rank), .host = world.hosts()[rank], .ratio = ratio};
 }
 
 Scores Stopwatch::timing() const {

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include <lockstep/io/record.h>
+#include <lockstep/io/detail/run_folder.h>
+#include <lockstep/io/update.h>
 #include <lockstep/runtime/world.h>
 
 namespace lockstep::detail {
@@ -10,14 +11,27 @@ namespace lockstep::detail {
 /// The timings of a run, for its summary.
 class Stopwatch {
  public:
-  void add_update(double seconds, int64_t samples);
+  void start_update();
+  /// Returns its seconds.
+  double end_update(const Update& update);
   void add_checkpoint_pause(double seconds) { pauses_.push_back(static_cast<float>(seconds)); }
 
   /// Medians, on this rank; NaN where nothing was timed.
   Scores timing() const;
+  /// The rank, if any, whose own work steadily takes a quarter longer than the others'. Collective.
+  std::optional<SlowRank> slow_rank(World& world) const;
 
  private:
+  /// What this rank did in an update, outside of collectives.
+  struct Work {
+    float seconds = 0;
+    float samples = 0;
+  };
+
+  double started_ = 0;
+  double waited_before_ = 0;
   std::vector<float> updates_;
+  std::vector<Work> work_;
   std::vector<float> rates_;
   std::vector<float> pauses_;
 };

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <lockstep/io/checkpointer.h>
+
+namespace lockstep {
+
+/// What a checkpoint holds, after every byte of it has been checked.
+struct CheckpointReport {
+  struct Tensor {
+    std::string name;
+    std::string type;
+    std::vector<int64_t> shape;
+  };
+
+  std::filesystem::path path;
+  /// Empty if it is whole. Otherwise it names the file at fault, and the rest is unset.
+  std::string damage;
+  int64_t format_version = 0;
+  int64_t step = 0;
+  int64_t sequence = 0;
+  int64_t shards = 0;
+  int64_t bytes = 0;
+  Settings settings;
+  std::vector<Tensor> tensors;
+};
+
+/// Of one checkpoint, or of all in a run's folder, in the order in which they were saved. Not collective.
+std::vector<CheckpointReport> inspect_checkpoints(const std::filesystem::path& path);
+
+/// "Lockstep 0.1.0, LibTorch 2.11.0, Open MPI v4.1.4, HDF5 1.10.8, NCCL 2.28.9".
+std::string library_versions();
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Trains on this machine. Copy it, change the lines marked EDIT, and run it; its arguments go to train.
+set -euo pipefail
+
+train=${TRAIN:-build/train} # EDIT: the program
+ranks=${RANKS:-2}           # EDIT: one for each GPU, or up to one for each core
+
+# Left to itself, mpirun binds each of one or two ranks to a single core.
+cores=$(lscpu --parse=socket,core | grep -v '^#' | sort -u | wc -l)
+if ((cores >= ranks && cores <= $(nproc))); then
+  placement=(--map-by "slot:PE=$((cores / ranks))")
+else
+  placement=(--oversubscribe --bind-to none)
+fi
+exec mpirun -np "$ranks" "${placement[@]}" "$train" "$@"

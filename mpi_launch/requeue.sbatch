@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Trains for longer than one job may last: sbatch requeue.sbatch [options of train]. Before each job's end the run
+# saves, and the job goes back into the queue, until the run is done. Copy it and change the lines marked EDIT.
+#SBATCH --job-name=lockstep
+#SBATCH --nodes=2           # EDIT
+#SBATCH --ntasks-per-node=2 # EDIT: on GPU nodes, take these lines from gpu.sbatch
+#SBATCH --cpus-per-task=2   # EDIT
+#SBATCH --time=04:00:00     # EDIT
+#SBATCH --signal=USR1@300   # EDIT: seconds before the end; Slurm may be a minute early
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -uo pipefail
+
+train=${TRAIN:-$PWD/build/train}         # EDIT: the program, and load any modules here
+output=${OUTPUT:-runs/job-$SLURM_JOB_ID} # EDIT: the run's folder; a requeued job keeps its id
+most_starts=100                          # EDIT
+most_crashes=3                           # EDIT
+
+trap : USR1 # The signal is for the ranks.
+srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --wait=60 "$train" "$@" --output "$output"
+status=$?
+
+case $status in
+  0 | 2) exit "$status" ;; # Done; or bad input, which another try will not mend.
+  75) ;;
+  *)
+    crashes=$output/crashes-$SLURM_JOB_ID
+    mkdir -p "$output" && echo "$(date -Is) exit code $status" >>"$crashes" || exit "$status"
+    if (($(wc -l <"$crashes") > most_crashes)); then
+      echo "giving up after more than $most_crashes crashes" >&2
+      exit "$status"
+    fi
+    ;;
+esac
+if ((${SLURM_RESTART_COUNT:-0} + 1 >= most_starts)); then
+  echo "giving up after $most_starts starts" >&2
+  exit "$status"
+fi
+scontrol requeue "$SLURM_JOB_ID"

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Starts a job again after a crash, a few times at most. The job must name its --output, so that it resumes:
+#
+#   restart.sh mpirun -np 8 ./train --output runs/mine
+set -uo pipefail
+
+most_restarts=${MOST_RESTARTS:-3} # EDIT
+pause=${PAUSE:-10}                # EDIT: seconds between tries
+
+for ((restarts = 0; ; restarts++)); do
+  "$@"
+  status=$?
+  # Done; bad input, which another try will not mend; or asked to leave.
+  case $status in 0 | 2 | 75) exit "$status" ;; esac
+  if ((restarts >= most_restarts)); then
+    echo "restart.sh: exit code $status; giving up after $restarts restarts" >&2
+    exit "$status"
+  fi
+  echo "restart.sh: exit code $status; starting again in $pause s" >&2
+  sleep "$pause"
+done

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+// What Slurm tells a process through its environment.
+namespace lockstep::detail {
+
+/// Nothing outside a job, or in one with no limit.
+std::optional<double> slurm_seconds_left();
+
+/// Slurm's [[days-]hours:]minutes:seconds.
+std::optional<double> parse_slurm_time(const std::string& text);
+
+/// If srun started this process and gave it no way to find the others: how many it started. Otherwise 0.
+int unconnected_srun_tasks();
+bool is_first_srun_task();
+
+}  // namespace lockstep::detail

@@ -1,0 +1,92 @@
+"""Kills, freezes and signals random ranks at random moments, and restarts the job after each.
+
+It fails if a job hangs, if a restart does not go on from the newest checkpoint that was ever published, or if a run
+ends with other bits or another log than the unbroken one. The seed fixes the faults; where they land depends on timing.
+"""
+
+import argparse
+import collections
+import contextlib
+import os
+import random
+import re
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from jobs import Job, published_steps, wait_until
+from launch import assert_close, assert_same_run, run, weights
+
+# It saves so often that a good share of the faults land in a save.
+FLAGS = """--model-option hidden=64 --model-option dropout=0.2 --global-batch 60 --batch-size 10 --max-steps 2000
+    --schedule cosine --warmup 50 --ema-decay 0.99 --valid-fraction 0.1 --eval-every 50 --checkpoint-every 20 --keep 1
+    --shard-size 32KB --log-every 5 --stall-timeout 1s"""
+FAULTS = [signal.SIGKILL] * 4 + [signal.SIGSTOP] * 2 + [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT]
+RANKS = 3
+
+
+def disturb(job, chance):
+    """Returns the name of the fault, or None if the job finished first."""
+    number, rank, delay = chance.choice(FAULTS), chance.randrange(RANKS), chance.uniform(0, 0.4)
+    if number != signal.SIGSTOP and chance.random() < 0.15:
+        delay *= 4  # From the launch, so it may land while the checkpoint is being loaded.
+    else:
+        wait_until(lambda: "Length:" in job.output or job.process.poll() is not None)
+    time.sleep(delay)
+    pid = job.pid_of(rank)
+    if pid is None or "Finished" in job.output:
+        return None
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+        # A rank that has left MPI has no one to miss it.
+        if number == signal.SIGSTOP and (time.sleep(0.05) or "Finished" in job.output):
+            os.kill(pid, signal.SIGCONT)
+        return number.name
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    chance = random.Random(args.seed)
+    folder = tempfile.mkdtemp(prefix="lockstep-faults-")
+    os.chdir(folder)
+    print(f"working in {folder}, which stays if anything fails", flush=True)
+    run(f"{FLAGS} --output whole", RANKS)
+
+    faults = collections.Counter()
+    runs = in_a_save = 0
+    while faults.total() < args.faults:
+        runs += 1
+        output, newest, status = f"run-{runs}", 0, None
+        while status != 0:
+            backend = chance.choice(["mpi", "shared-memory"])
+            with Job(f"{FLAGS} --backend {backend} --output {output}", RANKS) as job:
+                fault = disturb(job, chance) if faults.total() < args.faults else None
+                status = job.wait(60)
+            assert status == 0 or (fault and status != 2), job.output
+            assert "checksum" not in job.output and "is missing" not in job.output, job.output
+            if started := re.search(r"^Length:.*?(?:resuming after update (\d+))?$", job.output, re.M):
+                assert int(started[1] or 0) == newest, job.output
+            now = max(published_steps(output), default=0)
+            assert now >= newest, f"checkpoint {newest} was lost"
+            newest = now
+            if fault and status != 0:
+                faults[fault] += 1
+                in_a_save += any(Path(output, "checkpoints").glob(".partial-*"))
+        assert_same_run(output, "whole")
+        for name in ("best", "ema"):
+            assert_close(weights(output, name), weights("whole", name), 0)
+        print(f"run {runs} has the unbroken run's bits; {faults.total()} faults so far", flush=True)
+
+    print(f"{faults.total()} faults in {runs} runs, {in_a_save} of them leaving a save half done: {dict(faults)}")
+    print("no checkpoint lost, no hang, the same bits")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from launch import CLUSTER, ROOT, TRAIN, assert_same_run, run, summary
+
+SCRIPTS = ROOT / "mpi_launch"
+FLAGS = "--model-option hidden=8 --model-option dropout=0.1 --log-every 50 --checkpoint-every 500"
+ENV = {"TRAIN": str(TRAIN)}
+
+
+@pytest.fixture
+def slurm(cluster):
+    """Runs a script on the head of a real two-node Slurm cluster, and returns what it printed."""
+    if not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged"])):
+        pytest.skip("Slurm is not installed; run scripts/setup cluster")
+    return lambda script: run(["--slurm", "--", "bash", "-euc", script], program=CLUSTER, env=ENV, timeout=200)
+
+
+def test_one_machine():
+    run("--max-steps 2 --output out", program=SCRIPTS / "local.sh", env=ENV)
+    assert summary("out")["ranks"] == 2
+
+
+def test_hosts_with_a_host_file(cluster):
+    env = {**ENV, "HOSTFILE": str(SCRIPTS / "hostfile.example")}
+    unset = ["env", "-u", "OMPI_MCA_orte_default_hostfile"]
+    run("--max-steps 2 --output out", program=SCRIPTS / "hosts.sh", prefix=[*cluster, *unset], env=env)
+    assert (summary("out")["ranks"], summary("out")["nodes"]) == (4, 2)
+
+
+def test_restart_is_bounded_and_only_for_crashes():
+    def tries(status):
+        Path("tries").write_text("")
+        run(["sh", "-c", f"echo >>tries; exit {status}"], code=status, program=SCRIPTS / "restart.sh", env={"PAUSE": "0"})
+        return len(Path("tries").read_text())
+
+    assert [tries(status) for status in (0, 2, 75, 137)] == [1, 1, 1, 4]
+
+
+def test_restart_finishes_a_job_that_was_killed():
+    crashing = f"""[ -e crashed ] || {{ touch crashed; {TRAIN} {FLAGS} --max-steps 9999999 --output out &
+        until ls -d out/checkpoints/step-* >/dev/null 2>&1; do sleep 0.01; done; kill -9 $!; wait $!; exit; }}
+        exec {TRAIN} {FLAGS} --max-steps 5000 --output out"""
+    run(["sh", "-c", crashing], program=SCRIPTS / "restart.sh", env={"PAUSE": "0"})
+    assert summary("out")["resumed_from_step"] >= 500 and summary("out")["steps"] == 5000
+
+
+def test_sbatch_for_cpus_and_gpus_and_the_jobs_own_end(slurm):
+    # This cluster has no GPUs, so the GPU script asks for none and is told to use the CPUs.
+    Path("gpu.sbatch").write_text(re.sub(r"#SBATCH --gpus-per-node.*\n", "", (SCRIPTS / "gpu.sbatch").read_text()))
+    slurm(f"""
+        sbatch --wait -o cpu.log --time 10 {SCRIPTS}/cpu.sbatch --max-steps 3 --output cpu
+        sbatch --wait -o none.log --ntasks-per-node 1 -c 1 gpu.sbatch || test $? = 2
+        sbatch --wait -o gpu.log --ntasks-per-node 1 -c 1 gpu.sbatch --device cpu --max-steps 3 --output gpu
+        srun --mpi=pmix -N 2 $TRAIN doctor >doctor.log""")
+    assert [summary("cpu")[key] for key in ("ranks", "nodes", "threads")] == [4, 2, 2]
+    assert re.search(r"Limit: +8 min", Path("cpu.log").read_text())
+    assert "--device cuda needs a GPU" in Path("none.log").read_text()
+    assert summary("gpu")["nodes"] == 2
+    assert "rank 1 on node2" in Path("doctor.log").read_text()
+
+
+def test_l1_srun_without_pmix_is_refused_but_one_process_runs(slurm):
+    output = slurm("""
+        srun -n 4 $TRAIN --output four || echo "status $?"
+        srun -n 1 $TRAIN --max-steps 1 --output one >/dev/null
+        sbatch --wait -n 4 --wrap "$TRAIN --max-steps 1 --output batch" """)
+    assert output.count("error: srun started 4 tasks") == 1 and "--mpi=pmix" in output and "status 2" in output
+    assert not Path("four").exists()
+    assert summary("one")["ranks"] == summary("batch")["ranks"] == 1
+
+
+def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
+    flags = f"{FLAGS} --max-steps 4000 --threads 1"
+    slurm(f"""
+        job=$(OUTPUT=out sbatch --parsable -o job.log --ntasks-per-node 1 {SCRIPTS}/requeue.sbatch {flags})
+        for start in 1 2; do
+          until [ "$(grep -cs ^Length job.log)" = $start ]; do sleep 0.05; done
+          sleep 0.3
+          scancel --signal USR1 $job
+        done
+        until grep -q ^Finished job.log; do sleep 0.2; done
+        while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done
+        srun --mpi=pmix -N 2 $TRAIN {flags} --output whole >/dev/null""")
+    assert Path("job.log").read_text().count("Saved after update") == 2
+    assert summary("out")["nodes"] == 2 and summary("out")["resumed_from_step"] > 0
+    assert_same_run("out", "whole")

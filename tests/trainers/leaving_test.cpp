@@ -1,0 +1,61 @@
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "support/small_task.h"
+
+namespace lockstep::test {
+
+TEST(Trainer, F8_ASignalOnOneRankSavesAndResumesExactly) {
+  struct Signalled : SmallTask {
+    void signal_in(const std::string& now) const {
+      if (now == place && step == 4 && world().rank() == world().size() - 1) std::raise(number);
+    }
+    void before_step(Event& event) override {
+      step = event.step;
+      signal_in(event.stage == Stage::train ? "accumulation" : "evaluation");
+    }
+    void save(StateWriter& /*state*/) const override { signal_in("a save"); }
+
+    std::string place;
+    int number = 0;
+    int64_t step = 0;
+  };
+  const Scratch scratch;
+  const auto start = [&](const std::string& folder, const std::string& place, int number) {
+    Signalled task;
+    task.place = place;
+    task.number = number;
+    Trainer trainer(world(), task,
+                    {.max_steps = 9,
+                     .loader = {.batch_size = 1, .global_batch = 8},
+                     .evaluation = {.every = Every::updates(2)},
+                     .output = {.folder = scratch / folder, .checkpoint_every = Every::updates(5), .log_every = 1}});
+    return as_text(trainer.fit(small_data(30), small_data(40)));
+  };
+  const std::string unbroken = start("unbroken", "", 0);
+  for (const char* place : {"accumulation", "evaluation", "a save"}) {
+    for (const int number : {SIGUSR1, SIGTERM}) {
+      const std::string folder = concat(place, number);
+      EXPECT_TRUE(refuses([&] { start(folder, place, number); }, "Saved after update")) << place;
+      EXPECT_EQ(start(folder, "", 0), unbroken) << place;
+    }
+  }
+}
+
+TEST(Trainer, TheSummaryNamesASteadilySlowRank) {
+  if (world().size() == 1) GTEST_SKIP() << "one rank has no others to be slower than";
+  struct Lagging : SmallTask {
+    void before_step(Event& /*event*/) override {
+      if (world().rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+  } task;
+  const Scratch scratch;
+  Trainer(world(), task, {.max_steps = 25, .loader = {.batch_size = 1}, .output = {.folder = scratch / "run"}})
+      .fit(small_data(1000));
+  std::ifstream summary(scratch / "run/summary.json");
+  EXPECT_NE(std::string(std::istreambuf_iterator<char>(summary), {}).find("\"slow_rank\": {\n    \"rank\": 1,"),
+            std::string::npos);
+}
+
+}  // namespace lockstep::test
