@@ -62,21 +62,27 @@ def main() -> None:
         "watch": [args.program, "watch"],
     }
     rounds = [{name: measure(*program) for name, program in programs.items()} for _ in range(args.rounds)]
-    middle = {name: [median(column) for column in zip(*(each[name] for each in rounds), strict=True)] for name in programs}
+    middle = {
+        name: [median(column) for column in zip(*(each[name] for each in rounds), strict=True)] for name in programs
+    }
 
     (rival,) = middle["rival"]
     print(f"\nAccelerate's save_state, {STATE_MB:.0f} MiB of state: training pauses {rival:.0f} ms")
     for copies in (1, 10):
         pause, total, extra, first = middle[str(copies)]
         print(
-            f"Lockstep, {copies * STATE_MB:.0f} MiB: pauses {pause:.0f} ms (the first time {first:.0f} ms), on the disk after"
-            f" {total:.0f} ms; rank 0 needs {extra:.0f} MiB more, of which its snapshot is {copies * STATE_MB / 2:.0f}"
+            f"Lockstep, {copies * STATE_MB:.0f} MiB: pauses {pause:.0f} ms (the first time {first:.0f} ms),"
+            f" on the disk after {total:.0f} ms; rank 0 needs {extra:.0f} MiB more,"
+            f" of which its snapshot is {copies * STATE_MB / 2:.0f}"
         )
     one, ten = middle["1"], middle["10"]
     print(f"The pause is {one[0] / rival:.3f} of Accelerate's.")
-    print(f"At ten times the state, the pause is {ten[0] / one[0]:.1f} and the whole save {ten[1] / one[1]:.1f} times as long.")
+    print(f"Ten times the state: the pause takes {ten[0] / one[0]:.1f}x, the whole save {ten[1] / one[1]:.1f}x.")
     update, thread, flags = middle["watch"]
-    print(f"An mlp update takes {update:.0f} us: the watchdog's thread {thread:.2f} us, marks and flags {flags:.2f} us,", end=" ")
+    print(
+        f"An mlp update takes {update:.0f} us: the watchdog's thread {thread:.2f} us, marks and flags {flags:.2f} us,",
+        end=" ",
+    )
     print(f"together {(thread + flags) / update:.2%}.")
 
 

@@ -47,8 +47,7 @@ class Block(nn.Module):
         query, key, value = self.qkv(self.norm1(x)).view(*x.shape[:2], 3, 4, -1).permute(2, 0, 3, 1, 4).unbind(0)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
-        x = x + self.down(functional.gelu(self.up(self.norm2(x))))
-        return x
+        return x + self.down(functional.gelu(self.up(self.norm2(x))))
 
 
 class Gpt(nn.Module):
@@ -64,8 +63,7 @@ class Gpt(nn.Module):
         x: Tensor = self.tokens(ids) + self.places.weight
         for block in self.blocks:
             x = block(x)
-        x = self.head(self.norm(x))
-        return x
+        return self.head(self.norm(x))
 
 
 @dataclass(frozen=True)

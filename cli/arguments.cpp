@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
@@ -81,6 +82,11 @@ GivenOptions parse_arguments(const std::vector<std::string>& words) {
     }
     const std::string value = option.value.empty() ? "true" : option.value.front();
     if (value.empty() || value.starts_with("--")) throw InputError("--", name, " needs a value. See --help.");
+    // A later value overrules an earlier one, but with these it would look as if it added to it.
+    if (given.contains(name) && (name == "train" || name == "valid" || name == "test" || name == "input")) {
+      throw InputError("--", name, " is given twice. ",
+                       name == "input" ? "Separate the names with commas." : "It takes one file.");
+    }
     given[name].push_back({.text = value, .place = concat("--", name)});
   }
   return given;
@@ -124,6 +130,8 @@ std::string resume_command(const std::string& program, const std::vector<std::st
     names_output = names_output || option.string_key == "output";
     for (const std::string& word : option.original_tokens) command.push_back(for_shell(word));
   }
+  if (std::ranges::count(tokenise(words), "config", &po::option::string_key) > 0)
+    command.insert(command.end(), {"--resume", "auto"});
   if (!names_output) command.insert(command.end(), {"--output", for_shell(output.string())});
   return join(command, " ");
 }

@@ -141,7 +141,8 @@ void Options::refuse_unused() const {
     const OptionSpec& spec = spec_of(name);
     const std::string& value = values.back().text;
     const bool is_default = spec.value.empty() ? parse_boolean(value) == false : value == spec.fallback;
-    if (used_.contains(name) || is_default) continue;
+    const bool asks_for_nothing = (name == "eval-every" && value == "never") || (name == "metrics" && value == "none");
+    if (used_.contains(name) || is_default || asks_for_nothing) continue;
     throw InputError(place(name), " has no effect without ", spec.needs, ". Add that, or drop it.");
   }
 }

@@ -127,6 +127,16 @@ std::vector<Metric> metrics(Options& options, const TaskKind& task) {
   return chosen;
 }
 
+EvaluationOptions evaluation_options(Options& options, bool validates) {
+  return {.every = validates ? every(options, "eval-every") : Every(),
+          .before_training = options.flag("eval-first"),
+          .batch_size = options.optional_integer("eval-batch-size"),
+          .valid_on_main = options.flag("eval-on-main"),
+          .test_on_main = options.flag("eval-on-main"),
+          .use_ema = options.flag("eval-ema"),
+          .interruptible = true};
+}
+
 OutputOptions output_options(Options& options) {
   const std::string folder = options.text("output");
   return {.folder = folder.empty() ? "runs" : folder,
@@ -249,7 +259,11 @@ TrainerOptions trainer_options(Options& options, const TaskKind& task) {
       "precision",
       {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp16", Precision::fp16}, {"fp64", Precision::fp64}});
   if (options.integer("prefetch") < 0) options.refuse("prefetch", "0 or more");
+
   const bool validates = options.given("valid") || options.number("valid-fraction") > 0;
+  const bool evaluates =
+      validates || options.given("test") ||
+      (options.given("test-fraction") ? options.number("test-fraction") > 0 : !options.given("train"));
   return {
       .epochs = options.integer("epochs"),
       .max_steps = options.optional_integer("max-steps"),
@@ -264,13 +278,8 @@ TrainerOptions trainer_options(Options& options, const TaskKind& task) {
       .precision = precision,
       .sync_batch_norm = options.flag("sync-batch-norm"),
       .time_limit_seconds = options.given("time-limit") ? std::optional(options.duration("time-limit")) : std::nullopt,
-      .metrics = metrics(options, task),
-      .evaluation = {.every = every(options, "eval-every"),
-                     .before_training = options.flag("eval-first"),
-                     .batch_size = options.optional_integer("eval-batch-size"),
-                     .valid_on_main = options.flag("eval-on-main"),
-                     .test_on_main = options.flag("eval-on-main"),
-                     .use_ema = options.flag("eval-ema")},
+      .metrics = evaluates ? metrics(options, task) : std::vector<Metric>(),
+      .evaluation = evaluates ? evaluation_options(options, validates) : EvaluationOptions(),
       .monitor = {.name = options.text("monitor"),
                   .patience = options.optional_integer("patience", "off"),
                   .min_improvement = validates ? options.number("min-improvement") : 0},

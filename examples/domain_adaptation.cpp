@@ -56,10 +56,10 @@ class Adapt : public Task {
   }
 
   Loader target_;
-  nn::Sequential features_ = add_module("features", nn::Sequential(nn::Linear(2, 16), nn::Tanh()));
-  nn::Linear classifier_ = add_module("classifier", nn::Linear(16, 2));
+  nn::Linear features_ = add_module("features", nn::Linear(2, 4));
+  nn::Linear classifier_ = add_module("classifier", nn::Linear(4, 2));
   nn::Sequential discriminator_ =
-      add_module("discriminator", nn::Sequential(nn::Linear(16, 32), nn::ReLU(), nn::Linear(32, 1)));
+      add_module("discriminator", nn::Sequential(nn::Linear(4, 32), nn::ReLU(), nn::Linear(32, 1)));
 };
 
 }  // namespace
@@ -72,9 +72,9 @@ int main(int argc, char** argv) {
   const DataPointer test = domain(500, false);
   Adapt task(world, target);
   Trainer trainer(world, task,
-                  {.epochs = 40,
+                  {.epochs = 30,
                    .loader = {.batch_size = 16, .global_batch = 64},
-                   .optimizer = {.lr = 3e-3, .beta1 = 0.5},
+                   .optimizer = {.lr = 1e-2, .beta1 = 0.5},
                    .metrics = {metric("accuracy")},
                    .output = {.folder = argc > 1 ? argv[1] : "runs/domain_adaptation", .log_every = 100}});
   trainer.fit(source, nullptr, test);

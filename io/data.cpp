@@ -197,6 +197,11 @@ Data load_data(const DataOptions& options) {
   Data data{.preprocessing = options.preprocessing.value_or(Preprocessing{})};
   Preprocessing& learnt = data.preprocessing;
   const auto file = open(options.train, options.read);
+  bool read_csv = file->format().starts_with("CSV");
+  if (options.preprocessing && options.classes.value_or(learnt.outputs) != learnt.outputs) {
+    throw InputError("the weights are for ", learnt.outputs,
+                     " classes. For another count, load them with --init-partial.");
+  }
   if (!options.preprocessing) choose_fields(*file, options, learnt);
   const Contents contents(*file, learnt, options);
   detail::SplitRows rows = detail::hold_out(contents.usable_rows(), options.hold_out, *file);
@@ -205,12 +210,16 @@ Data load_data(const DataOptions& options) {
   const auto own_file_or = [&](const DataSource& source, RowList& held_out) {
     if (source.file.empty()) return contents.dataset(std::move(held_out), learnt);
     const auto other_file = open(source, options.read);
+    read_csv = read_csv || other_file->format().starts_with("CSV");
     const Contents other(*other_file, learnt, options);
     return other.dataset(other.usable_rows(), learnt);
   };
   data.train = contents.dataset(std::move(rows.train), learnt);
   data.valid = own_file_or(options.valid, rows.valid);
   data.test = own_file_or(options.test, rows.test);
+  if (!read_csv && (options.read.delimiter || options.read.decimal_mark || options.read.header)) {
+    throw InputError("--delimiter, --decimal and --header are for CSV files, and none is given. Drop them.");
+  }
   return data;
 }
 

@@ -12,12 +12,23 @@
 set -uo pipefail
 
 train=${TRAIN:-$PWD/build/train}         # EDIT: the program, and load any modules here
-output=${OUTPUT:-runs/job-$SLURM_JOB_ID} # EDIT: the run's folder; a requeued job keeps its id
+output=${OUTPUT:-runs/job-$SLURM_JOB_ID} # EDIT: the run's folder, unless --output is typed; not a YAML file's
 most_starts=100                          # EDIT
 most_crashes=3                           # EDIT
 
+before=
+for word in "$@"; do
+  [[ $before != --output ]] || output=$word
+  [[ $word != --output=* ]] || output=${word#*=}
+  before=$word
+done
+# Whatever the first start resumed from, later ones go on from where it got to.
+resume=()
+if ((${SLURM_RESTART_COUNT:-0} > 0)) && compgen -G "$output/checkpoints/step-*" >/dev/null; then resume=(--resume auto); fi
+
 trap : USR1 # The signal is for the ranks.
-srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --wait=60 "$train" "$@" --output "$output"
+srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --wait=60 \
+  "$train" "$@" --output "$output" "${resume[@]}"
 status=$?
 
 case $status in

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Starts a job again after a crash, a few times at most. The job must name its --output, so that it resumes:
+# Starts a job again after a crash, a few times at most. So that it resumes, the job must name its --output, and
+# have no --resume but auto:
 #
 #   restart.sh mpirun -np 8 ./train --output runs/mine
 set -uo pipefail

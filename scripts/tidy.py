@@ -8,11 +8,14 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lockstep" / "tidy"
+PREAMBLES = {"tensor": ["ATen/core/Tensor.h", "ATen/TensorOperators.h"], "torch": ["torch/torch.h"]}
+COMMON_HEADERS = ["filesystem", "span", "thread", "nlohmann/json.hpp", "gtest/gtest.h"]
 INCLUDE = re.compile(r'^#include (?:<lockstep/(.+)>|"(.+)")', re.MULTILINE)
 
 
@@ -35,19 +38,38 @@ def with_own_headers(source: Path) -> list[Path]:
     return found
 
 
-def check(tool: str, version: str, source: Path, flags: list[str]) -> str:
-    """Returns the complaints. Other libraries' headers count through their pinned or packaged version alone."""
-    defines = [flag.replace(str(ROOT), "") for flag in flags if flag.startswith(("-D", "-std"))]
-    key = hashlib.sha256(repr((version, str(source.relative_to(ROOT)), defines)).encode())
+def stamp_of(source: Path, version: str) -> Path:
+    """Exists once this content has passed. Other libraries' headers count through their pinned version alone."""
+    key = hashlib.sha256(f"{version}{source.relative_to(ROOT)}".encode())
     for file in [ROOT / ".clang-tidy", ROOT / "requirements/build.txt", *with_own_headers(source)]:
         key.update(file.read_bytes())
-    passed = CACHE / key.hexdigest()
-    if passed.exists():
-        return ""
+    return CACHE / key.hexdigest()
+
+
+def preamble_for(source: Path) -> str | None:
+    text = "".join(file.read_text() for file in with_own_headers(source))
+    if re.search(r"#include <torch/(torch.h|nn|optim|data|csrc|library.h)", text):
+        return "torch"
+    return "tensor" if "#include <ATen/core/Tensor.h>" in text else None
+
+
+def precompile(tool: str, name: str, flags: list[str], folder: Path) -> Path:
+    """Parsing LibTorch's headers would otherwise take nine tenths of the time."""
+    header = folder / f"{name}.h"
+    header.write_text("".join(f"#include <{each}>\n" for each in [*PREAMBLES[name], *COMMON_HEADERS]))
+    compiler = tool.replace("clang-tidy", "clang++")
+    output = header.with_suffix(".pch")
+    options = ["-x", "c++-header", "-fpch-instantiate-templates", *(f for f in flags if not f.startswith("-D"))]
+    subprocess.run([compiler, *options, "-DNDEBUG", str(header), "-o", str(output)], check=True)
+    return output
+
+
+def check(tool: str, source: Path, flags: list[str], stamp: Path) -> str:
+    """Returns the complaints."""
     result = subprocess.run([tool, "--quiet", str(source), "--", *flags], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         return result.stdout or result.stderr or f"{source}: clang-tidy ended with {result.returncode}\n"
-    passed.touch()
+    stamp.touch()
     return ""
 
 
@@ -71,9 +93,20 @@ def main() -> int:
 
     version = subprocess.run([args.clang_tidy, "--version"], capture_output=True, text=True, check=True).stdout
     CACHE.mkdir(parents=True, exist_ok=True)
+    stamps = {source: stamp_of(source, version) for source in sources}
+    due = [source for source in sources if not stamps[source].exists()]
     failures = 0
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for complaints in pool.map(lambda source: check(args.clang_tidy, version, source, flags[source]), sources):
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        users = {name: [source for source in due if preamble_for(source) == name] for name in PREAMBLES}
+        builds = {
+            name: pool.submit(precompile, args.clang_tidy, name, flags[group[0]], Path(scratch))
+            for name, group in users.items()
+            if group
+        }
+        for name, build in builds.items():
+            for source in users[name]:
+                flags[source] = [*flags[source], "-DNDEBUG", "-include-pch", str(build.result())]
+        for complaints in pool.map(lambda source: check(args.clang_tidy, source, flags[source], stamps[source]), due):
             print(complaints, end="", flush=True)
             failures += bool(complaints)
     print(f"clang-tidy: {len(sources) - failures} files clean, {failures} with complaints")

@@ -10,6 +10,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   trainer_options.cpp
   detail/aten_rule.cpp
   detail/average.cpp
+  detail/batch_dependent_writes.cpp
   detail/blame.cpp
   detail/buffer_sync.cpp
   detail/cpu_kernels.cpp
@@ -32,9 +33,10 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/selection.cpp
   detail/stopwatch.cpp
   detail/torch_rule.cpp
+  detail/tuning.cpp
   metrics/classification.cpp
   metrics/ranking.cpp
   metrics/regression.cpp)
 lockstep_vectorise(detail/cpu_kernels.cpp)
 set_source_files_properties(detail/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
-target_link_libraries(lockstep_trainers PUBLIC lockstep_io PRIVATE ${OpenMP_CXX_LIBRARIES})
+target_link_libraries(lockstep_trainers PUBLIC lockstep_io PRIVATE ${OpenMP_CXX_LIB_NAMES})

@@ -5,7 +5,9 @@
 
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/world_state.h>
 #include <lockstep/trainers/detail/average.h>
+#include <lockstep/trainers/detail/batch_dependent_writes.h>
 #include <lockstep/trainers/detail/blame.h>
 #include <lockstep/trainers/detail/buffer_sync.h>
 #include <lockstep/trainers/detail/gradient_buckets.h>
@@ -99,6 +101,7 @@ struct Optimizer::Parts {
   std::optional<detail::Average> average;
   detail::LossScale loss_scale;
   detail::Plateau plateau;
+  std::shared_ptr<void> refusal = world.size() > 1 ? detail::refuse_batch_dependent_writes() : nullptr;
 
   // Of the update in progress.
   detail::Ledger ledger;
@@ -201,7 +204,9 @@ struct Optimizer::Parts {
 Optimizer::Optimizer(World& world, const Weights& weights, OptimizerOptions options)
     : parts_(std::make_unique<Parts>(world, weights, std::move(options))) {}
 
-Optimizer::~Optimizer() = default;
+Optimizer::~Optimizer() {
+  for (const at::Tensor& leaf : parts_->selected.frozen_by_pattern) leaf.requires_grad_(true);
+}
 
 void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
   Parts& self = *parts_;
@@ -217,13 +222,16 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
   self.totals[Totals::samples] += micro.rows.empty() && !micro.equal_passes ? 1 : static_cast<double>(micro.size());
   self.totals[Totals::passes] += 1;
   // Where forward communicates, backward does too: every rank must take part, and buckets must not cut in.
-  if (loss.weight == 0 && !micro.equal_passes) return;
+  const bool communicates = micro.equal_passes || self.world.state().communicating_forwards > 0;
+  if (loss.weight == 0 && !communicates) return;
   const Autocast off(self.world.device(), Precision::fp32);
   // In fp16 the factor itself could overflow.
   const bool widen = at::isReducedFloatingType(loss.value.scalar_type());
-  self.gradients.backward(
-      widen ? loss.value.to(at::kFloat) : loss.value,
-      {.factor = factor, .keep_graph = loss.keep_graph, .sends = micro.last && !micro.equal_passes});
+  self.gradients.backward(widen ? loss.value.to(at::kFloat) : loss.value,
+                          {.factor = factor,
+                           .keep_graph = loss.keep_graph,
+                           .sends = micro.last && !communicates,
+                           .is_spare = loss.weight == 0 && micro.rows.empty()});
 }
 
 void Optimizer::backward(const at::Tensor& loss, double weight, const MicroBatch& micro) {
@@ -244,6 +252,7 @@ StepResult Optimizer::step() {
   const auto start_afresh = c10::make_scope_exit([&] { self.clear(); });
   ++self.attempted;
 
+  detail::require_still_frozen(self.selected);
   self.weights.reclaim();
   self.gradients.reduce();
   StepResult result{.losses = self.sum_up(), .lr = lr(), .loss_scale = self.loss_scale.scale()};
@@ -260,6 +269,8 @@ StepResult Optimizer::step() {
     self.buffers.undo_damage();
     self.buffers.broadcast();
   }
+  // On a GPU the all-gather is only queued. If a peer froze now, the next wait would be where no watchdog sees it.
+  if (self.world.size() > 1 && self.world.device().is_cuda()) self.communicator.synchronize();
   return result;
 }
 

@@ -2,6 +2,9 @@
 
 #include <memory>
 
+#include <ATen/ops/batch_norm.h>
+
+#include <lockstep/runtime/tensor.h>
 #include <lockstep/runtime/world.h>
 
 namespace lockstep {
@@ -30,5 +33,17 @@ class SyncBatchNorm {
   World& world_;
   std::unique_ptr<Interception> interception_;
 };
+
+/// Runs a torch::nn::BatchNorm layer that has a momentum. The layer's own forward refuses an input with one value for
+/// each channel before the other ranks can be asked; this takes it, as a micro-batch of one flat sample needs.
+template <class Norm>
+at::Tensor run_batch_norm(Norm& norm, const at::Tensor& input) {
+  const auto& options = norm->options;
+  if (norm->is_training() && options.track_running_stats()) norm->num_batches_tracked += 1;
+  return at::batch_norm(input, norm->weight, norm->bias, norm->running_mean, norm->running_var,
+                        norm->is_training() || !options.track_running_stats(), options.momentum().value(),
+                        options.eps(),
+                        /*cudnn_enabled=*/true);
+}
 
 }  // namespace lockstep

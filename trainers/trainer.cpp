@@ -1,5 +1,8 @@
+#include <set>
+
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/detail/files.h>
+#include <lockstep/runtime/signals.h>
 #include <lockstep/trainers/detail/evaluator.h>
 #include <lockstep/trainers/detail/fit.h>
 #include <lockstep/trainers/trainer.h>
@@ -25,7 +28,11 @@ std::string digest_of(TrainerState& trainer, std::initializer_list<DataPointer> 
   return on_main(trainer.world, [&] {
     detail::Checksum checksum;
     checksum.add(concat(options.epochs, ' ', options.max_steps.value_or(-1)));
-    for (const auto& [name, value] : options.output.settings) checksum.add(concat(name, '\0', value, '\0'));
+    const std::set<std::string> of_the_job_alone{"backend",  "bucket-size",   "device",  "devices",   "log-level",
+                                                 "prefetch", "stall-timeout", "threads", "time-limit"};
+    for (const auto& [name, value] : options.output.settings) {
+      if (!of_the_job_alone.contains(name)) checksum.add(concat(name, '\0', value, '\0'));
+    }
     for (const DataPointer& each : data) checksum.add(each ? concat(each->size(), each->fingerprint()) : "none");
     return checksum.hex();
   });
@@ -40,12 +47,16 @@ void protect_earlier_run(TrainerState& trainer, const std::string& digest) {
   const detail::Reporter& reporter = trainer.reporter;
   const std::string& resume = trainer.options.output.resume;
   const auto& summary = reporter.earlier_summary();
-  if (!reporter.had_checkpoints() && !summary) return;
+  if (!reporter.writes()) return;
   on_main(trainer.world, [&] {
     const auto refuse = [&](const char* why) {
       return InputError(detail::quote_path(reporter.path()), " already holds a run, ", why,
                         ". Use another --output folder, or remove that one.");
     };
+    const auto holds = [&](const char* name) { return std::filesystem::exists(reporter.path() / name); };
+    const bool others_files =
+        !holds("run.log") && (holds("last.safetensors") || holds("best.safetensors") || holds("ema.safetensors"));
+    if (!reporter.had_checkpoints() && !summary && !others_files) return "";
     if (resume == "never") throw refuse("which --resume never would overwrite");
     if (resume != "auto" && !is_inside(resume, reporter.path()))
       throw refuse("and --resume names a checkpoint of another");
@@ -112,6 +123,7 @@ Trainer::~Trainer() = default;
 const History& Trainer::fit(const DataPointer& train, const DataPointer& valid, const DataPointer& test) {
   TrainerState& trainer = *state_;
   detail::Reporter& reporter = trainer.reporter;
+  const LeaveOnSignal leave_on_signal;
   reporter.forget();
   std::optional<detail::Fit> loop(std::in_place, trainer, train, valid);
   const std::string digest = digest_of(trainer, {train, valid, test});

@@ -41,6 +41,8 @@ struct EvaluationOptions {
   /// Evaluates, selects and ends with the averaged weights.
   bool use_ema = false;
   bool write_predictions = true;
+  /// A signal may cut a validation short, to be made again after the resume. Only if no hook keeps state about it.
+  bool interruptible = false;
 };
 
 /// What picks the best model, and when to give up.

@@ -116,6 +116,7 @@ class NcclBackend final : public Backend {
   }
 
   void start(const Operation& operation) override {
+    const InCollective activity(name_of(operation.collective));
     const c10::cuda::CUDAGuard guard(device_);
     order_after(c10::cuda::getCurrentCUDAStream(device_), stream_);  // The input may still be being computed.
     settle(enqueue(operation), name_of(operation.collective));

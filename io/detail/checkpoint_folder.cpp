@@ -22,10 +22,19 @@ bool names_a_checkpoint(std::string_view name) {
   return name.starts_with("step-") && parse_integer(name.substr(5));
 }
 
+// A bad sector in one checkpoint must not bar the way to the others.
+std::string read_or_call_damaged(const std::function<std::string()>& read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    throw Damaged(error.what());
+  }
+}
+
 Manifest read_manifest(const fs::path& checkpoint) {
   const fs::path file = checkpoint / "manifest.json";
   if (!fs::exists(file)) throw Damaged(quote_path(file), " is missing");
-  return parse_manifest(File(file, O_RDONLY).read_all(), quote_path(file));
+  return parse_manifest(read_or_call_damaged([&] { return File(file, O_RDONLY).read_all(); }), quote_path(file));
 }
 
 // Renamed first, so that a kill leaves no half of a checkpoint under its name.
@@ -46,7 +55,9 @@ StoredCheckpoint verify_checkpoint(const fs::path& path) {
     if (const size_t bytes = fs::file_size(file); bytes != shard.bytes) {
       throw Damaged(quote_path(file), " has ", bytes, " bytes instead of ", shard.bytes);
     }
-    if (checksum_of_file(file) != shard.checksum) throw Damaged(quote_path(file), " does not match its checksum");
+    if (read_or_call_damaged([&] { return checksum_of_file(file); }) != shard.checksum) {
+      throw Damaged(quote_path(file), " does not match its checksum");
+    }
   }
   return checkpoint;
 }

@@ -115,6 +115,20 @@ std::optional<at::ScalarType> readable_type(hid_t stored) {
   return bytes == 2 || (bytes == 4 && is_signed) ? at::kInt : at::kLong;
 }
 
+// HDF5 reads a virtual data set whose sources are gone as fill values, and reports nothing.
+void require_sources(const Checker& check, hid_t dataset) {
+  const Id creation(check(H5Dget_create_plist(dataset)));
+  size_t count = 0;
+  if (H5Pget_layout(creation) == H5D_VIRTUAL) check(H5Pget_virtual_count(creation, &count));
+  for (size_t i = 0; i < count; ++i) {
+    std::string source(static_cast<size_t>(check(H5Pget_virtual_filename(creation, i, nullptr, 0))), '\0');
+    check(H5Pget_virtual_filename(creation, i, source.data(), source.size() + 1));
+    if (source == "." || fs::exists(source) || fs::exists(check.path.parent_path() / source)) continue;
+    throw InputError(quote_path(check.path), " has a virtual data set whose part ", quote(source),
+                     " is missing. Copy that too.");
+  }
+}
+
 void note_type(const Checker& check, hid_t dataset, std::string_view name) {
   const Id text(check(H5Tcopy(H5T_C_S1)));
   check(H5Tset_size(text, name.size()));
@@ -237,6 +251,7 @@ at::Tensor Hdf5File::read(const std::string& name) const {
 at::Tensor Hdf5File::read_as(const std::string& name, at::ScalarType type) const {
   const auto lock = enter_hdf5();
   const Id dataset(open_->dataset(name));
+  require_sources(open_->check, dataset);
   at::Tensor values = at::empty(describe(name).sizes, type);
   if (values.numel() > 0) {
     open_->check(H5Dread(dataset, native_type(type), H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data_ptr()));

@@ -25,6 +25,9 @@ ClassLabels::ClassLabels(const DataFile& file, std::string field)
     : file_(file), field_(std::move(field)), numeric_(!file.is_text(field_)) {
   if (!numeric_) {
     names_ = file.text(field_);
+    // As R, pandas and spreadsheets write a gap. `none` and `?` are often classes.
+    const std::set<std::string> gaps{"NA", "NaN", "nan", "#N/A", "<NA>"};
+    std::ranges::replace_if(names_, [&](const std::string& name) { return gaps.contains(name); }, "");
     return;
   }
   const at::Tensor values = file.numbers({field_}, at::kDouble).to(at::kDouble).contiguous();

@@ -85,10 +85,18 @@ Manifest parse_manifest(const std::string& text, const std::string& place) {
   const json document = json::parse(text, nullptr, false);
   if (document.is_object() && document.value("format_version", json()).is_number_integer()) {
     const int64_t version = document["format_version"];
-    if (version > checkpoint_format_version) {
+    // If the checksum fits with a known version in its place, the number itself is what was damaged.
+    std::string mended = text;
+    const std::string entry = concat("\"format_version\": ", version);
+    if (const size_t at = text.find(entry); at != std::string::npos) {
+      mended.replace(at, entry.size(), concat("\"format_version\": ", checkpoint_format_version));
+    }
+    if (version > checkpoint_format_version && sealed(mended) != mended) {
       throw InputError(place, " has format version ", version, ", and this Lockstep reads up to version ",
                        checkpoint_format_version, ". Use a newer Lockstep.");
     }
+    if (version > checkpoint_format_version)
+      throw Damaged(place, " says format version ", version, " but was written as ", checkpoint_format_version);
   }
   if (text.empty() || sealed(text) != text) throw Damaged(place, " does not match its checksum");
   try {

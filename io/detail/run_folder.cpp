@@ -98,6 +98,8 @@ std::optional<Summary> parse_summary(const std::string& text) {
     const Json document = Json::parse(text);
     Summary summary{.status = document.at("status"), .digest = document.at("digest")};
     summary.counts["steps"] = document.at("steps");
+    for (const auto& [name, value] : document.at("timing").items())
+      summary.timing[name] = value.is_null() ? NAN : value.get<double>();
     if (!document.at("best").is_null()) summary.best = decode(document["best"]);
     if (!document.at("test").is_null()) summary.test = decode(document["test"]);
     return summary;
@@ -140,6 +142,11 @@ void RunFolder::open() {
 }
 
 void RunFolder::begin(const Settings& settings, const std::string& lines) {
+  if (fs::exists(path_ / "config.yaml") && !fs::exists(path_ / "run.log")) {
+    const fs::path kept = path_ / "config.original.yaml";
+    fs::copy_file(path_ / "config.yaml", kept, fs::copy_options::skip_existing);
+    log(Level::warning, concat("the output folder's own config.yaml is kept as ", quote_path(kept), "."));
+  }
   replace_file(path_ / "config.yaml", to_yaml(settings));
   replace_file(path_ / "metrics.jsonl", lines);
   open();

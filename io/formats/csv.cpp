@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cctype>
+#include <cmath>
 #include <set>
 
 #include <lockstep/io/formats/csv_layout.h>
@@ -13,7 +15,8 @@ namespace {
 bool named_like_an_id(const std::string& column) {
   const std::string name = lowercase(column);
   return name == "id" || name == "index" || name == "idx" || name == "row" || name.ends_with("_id") ||
-         name.ends_with(" id") || column.ends_with("Id") || column.ends_with("ID");
+         name.ends_with(" id") || column.ends_with("Id") ||
+         (column.ends_with("ID") && std::islower(static_cast<unsigned char>(column[column.size() - 3])) != 0);
 }
 
 class CsvData final : public DataFile {
@@ -22,7 +25,8 @@ class CsvData final : public DataFile {
       : DataFile(std::move(name)),
         text_(std::move(text)),
         layout_(find_layout(text_, this->name(), options)),
-        chosen_mark_(options.decimal_mark) {
+        chosen_mark_(options.decimal_mark),
+        mark_(chosen_mark_) {
     for (size_t i = 0; i < layout_.columns.size(); ++i) column_of_[layout_.columns[i]] = i;
   }
 
@@ -40,7 +44,7 @@ class CsvData final : public DataFile {
     std::vector<std::string> inputs = fields();
     std::erase_if(inputs, [&](const std::string& field) {
       if (std::ranges::count(taken, field) > 0) return true;
-      if (!named_like_an_id(field) || !mostly_distinct(field)) return false;
+      if (!named_like_an_id(field) || !holds_ids(field)) return false;
       log(Level::warning, concat(name(), ": column ", quote(field),
                                  " identifies the rows, so it is not used as an "
                                  "input. To use it, name the inputs with --input."));
@@ -66,15 +70,9 @@ class CsvData final : public DataFile {
 
   at::Tensor numbers(const std::vector<std::string>& fields, at::ScalarType parsed_type) const override {
     at::Tensor values = at::empty({std::ssize(layout_.rows), std::ssize(fields)}, parsed_type);
-    const auto fill = [&](char mark) {
-      return parsed_type == at::kDouble ? parse_into(values.data_ptr<double>(), fields, mark)
-                                        : parse_into(values.data_ptr<float>(), fields, mark);
-    };
-    std::optional<Unreadable> problem = fill(chosen_mark_.value_or('.'));
-    if (problem && !chosen_mark_ && parse_cell(problem->cell, ',', false)) {
-      if (!has_plain_decimal_comma()) refuse(*problem, fields);
-      problem = fill(',');
-    }
+    const std::optional<Unreadable> problem = parsed_type == at::kDouble
+                                                  ? parse_into(values.data_ptr<double>(), fields, decimal_mark())
+                                                  : parse_into(values.data_ptr<float>(), fields, decimal_mark());
     if (problem) refuse(*problem, fields);
     return values;
   }
@@ -93,9 +91,14 @@ class CsvData final : public DataFile {
 
   CsvScanner scan() const { return {text_, layout_.delimiter, layout_.rows.front()}; }
 
-  bool mostly_distinct(const std::string& field) const {
+  bool holds_ids(const std::string& field) const {
     const std::vector<std::string> cells = text(field);
-    return 10 * std::set(cells.begin(), cells.end()).size() > 9 * cells.size();
+    const auto is_fraction = [](const std::string& cell) {
+      const double value = parse_cell(cell, '.', false).value_or(parse_cell(cell, ',', false).value_or(0));
+      return value > std::floor(value);
+    };
+    return std::ranges::none_of(cells, is_fraction) &&
+           10 * std::set(cells.begin(), cells.end()).size() > 9 * cells.size();
   }
 
   template <class Number>
@@ -117,13 +120,20 @@ class CsvData final : public DataFile {
 
   // Whether some cell, such as 0,5, has a comma that cannot be separating thousands.
   bool has_plain_decimal_comma() const {
+    if (text_.find(layout_.delimiter == ',' ? '"' : ',') == std::string::npos) return false;
     const auto settles = [](std::string_view cell) {
-      return parse_cell(cell, ',', false) && !parse_cell(cell, '.', true);
+      return cell.find(',') != std::string_view::npos && parse_cell(cell, ',', false) && !parse_cell(cell, '.', true);
     };
     for (CsvScanner rows = scan(); rows.next();) {
       if (std::ranges::any_of(rows.cells(), settles)) return true;
     }
     return false;
+  }
+
+  // One for the whole file: beside 0,5 in one column, 1.250 in another is not one and a quarter.
+  char decimal_mark() const {
+    if (!mark_) mark_ = has_plain_decimal_comma() ? ',' : '.';
+    return *mark_;
   }
 
   [[noreturn]] void refuse(const Unreadable& problem, const std::vector<std::string>& fields) const {
@@ -139,6 +149,7 @@ class CsvData final : public DataFile {
   std::string text_;
   CsvLayout layout_;
   std::optional<char> chosen_mark_;
+  mutable std::optional<char> mark_;
   std::map<std::string, size_t> column_of_;
 };
 

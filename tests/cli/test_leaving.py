@@ -38,7 +38,9 @@ def test_a_time_limit_saves_and_leaves_and_so_does_saving_by_the_clock():
 def test_the_doctor_checks_every_rank_and_leaves_nothing():
     output = run("doctor --output new/run --lr 0.1", 3)
     for rank in range(3):
-        assert re.search(rf"rank {rank} on {socket.gethostname()}: device cpu, CPUs [\d,-]+, .*LibTorch \d.*HDF5 \d", output)
+        assert re.search(
+            rf"rank {rank} on {socket.gethostname()}: device cpu, CPUs [\d,-]+, .*LibTorch \d.*HDF5 \d", output
+        )
     assert re.search(r"shared-memory: correct, .* bus bandwidth [\d.]+ GB/s", output)
     assert not list(Path().iterdir())
     refused("doctor --output /proc/run", "cannot write to '/proc'", ranks=2)

@@ -85,7 +85,9 @@ def test_bad_input_gives_one_message_and_spares_earlier_output(flags, phrases):
         ("--momentum 0.9", "no effect on adamw"),
         ("--patience 3", "needs validation"),
         ("--model-option hiden=3", "Did you mean 'hidden'"),
-        ("--eval-every sometimes", "15min"),
+        ("--checkpoint-every sometimes", "15min"),
+        ("--eval-every 5", "without validation data"),
+        ("--train a.csv --train b.csv", "given twice"),
         ("--accumulate 2 --global-batch 64", "one of them"),
         ("--output /proc/nowhere", "cannot write"),
     ],
@@ -101,6 +103,16 @@ def test_a_run_is_never_overwritten():
     refused("--max-steps 2 --output out", "already holds a run")
     refused("--max-steps 1 --checkpoint-every never --resume never --output out", "already holds a run")
     assert snapshot("out") == before
+
+
+def test_users_own_files_in_the_output_folder_are_kept():
+    Path("out").mkdir()
+    Path("out/config.yaml").write_text("max-steps: 1  # Mine.")
+    run("--config out/config.yaml --output out")
+    assert "# Mine." in Path("out/config.original.yaml").read_text()
+    Path("weights").mkdir()
+    Path("out/last.safetensors").rename("weights/last.safetensors")
+    refused("--init-from weights/last.safetensors --output weights", "already holds a run")
 
 
 def test_l4_a_file_gets_plain_lines_once():

@@ -52,7 +52,8 @@ def test_r5_another_model_or_other_data_is_refused_by_name():
     Path("a.csv").write_text("".join(lines[:200]))
     Path("shorter.csv").write_text("".join(lines[:199]))
     Path("changed.csv").write_text("".join([*lines[:199], lines[300]]))
-    flags = f"{SMALL} --train a.csv --output out --epochs 2"
+    Path("a.yaml").write_text("train: a.csv")
+    flags = f"{SMALL} --config a.yaml --output out --epochs 2"
     run(f"{flags} --epochs 1")
     before = snapshot("out")
     refused(f"{flags} --model-option hidden=9", "--model-option hidden was 8 and is now 9", ranks=2)
@@ -61,15 +62,23 @@ def test_r5_another_model_or_other_data_is_refused_by_name():
     refused(f"{flags} --global-batch 32", "--global-batch was 64")
     refused(f"{flags} --optimizer sgd", "--optimizer was adamw")
     refused(f"{flags} --epochs 0", "more than the 0 asked for")
+    refused(f"{flags} --epochs 1 --lr 0.5", "no update is left", "--lr was 0.001 and is now 0.5")
     assert snapshot("out") == before
-    run(flags)
+    assert "--lr was 0.001 and is 0.5 from here on" in run(f"{flags} --lr 0.5")
     assert summary("out")["steps"] == 8
+
+
+def test_a_resume_cannot_change_the_scaling(runs):
+    Path("a.csv").write_text("".join(DIGITS.read_text().splitlines(keepends=True)[:200]))
+    flags = f"{SMALL} --train a.csv --output out"
+    run(f"{flags} --max-steps 1 --init-from {runs / '10/last.safetensors'}")
+    refused(f"{flags} --max-steps 2", "--init-from")
 
 
 def test_a_finished_run_only_prints_its_result(runs):
     shutil.copytree(runs / "15", "out")
     before = snapshot("out")
-    output = run(f"{SMALL} --max-steps 15 --output out", 3)
+    output = run(f"{SMALL} --max-steps 15 --threads 1 --output out", 3)
     assert "already ended" in output and f"accuracy {summary('out')['test']['accuracy']:.4g}" in output
     assert snapshot("out") == before
 
@@ -138,7 +147,10 @@ def test_f2_damage_is_named_and_all_fall_back(runs, name, how):
 
 @pytest.mark.parametrize(
     ("spoil", "reason"),
-    [("cat /dev/zero >out/checkpoints/ballast", "No space left"), ("mount -o remount,bind,ro out/checkpoints", "Read-only")],
+    [
+        ("cat /dev/zero >out/checkpoints/ballast", "No space left"),
+        ("mount -o remount,bind,ro out/checkpoints", "Read-only"),
+    ],
 )
 def test_f3_a_failed_save_ends_every_rank_and_spares_the_older(spoil, reason):
     if not can_make_namespaces():
@@ -149,7 +161,9 @@ def test_f3_a_failed_save_ends_every_rank_and_spares_the_older(spoil, reason):
         until {spoil} 2>/dev/null || [ -e out/checkpoints/ballast ]; do sleep 0.01; done
         wait $job; status=$?; cp -r out saved; exit $status"""
     flags = f"{SMALL} --checkpoint-every 200 --keep all --log-every 100000"
-    output = run(f"{flags} --max-steps 9999999 --output out", 3, code=1, prefix=["unshare", "--mount", "sh", "-c", script, "sh"])
+    output = run(
+        f"{flags} --max-steps 9999999 --output out", 3, code=1, prefix=["unshare", "--mount", "sh", "-c", script, "sh"]
+    )
     (message,) = re.findall("error: .*", output)
     assert reason in message and "out/checkpoints" in message and "rank 0 on" in message
     newest = published_steps("saved")[-1]
@@ -195,6 +209,10 @@ def test_a_newer_format_is_refused_and_not_passed_over(runs):
     path = Path("out/checkpoints/step-00000010/manifest.json")
     path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 2}))
     refused(f"{SMALL} --max-steps 15 --output out", "format version 2", "newer Lockstep")
+    whole = (runs / "10" / path.relative_to("out")).read_text()
+    path.write_text(whole.replace('"format_version": 1', '"format_version": 3'))
+    assert "format version 3" in run(f"{SMALL} --max-steps 15 --output out")
+    assert summary("out")["resumed_from_step"] == 5
 
 
 def test_the_committed_checkpoint_of_format_1_resumes():

@@ -49,6 +49,7 @@ RESAVED = {
     "quotes": ('"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"').encode(),
     "names": csv_text(X / 8, Y * 1.0, " A, B ,C,D, Label ").encode(),
     "pandas-index": csv_text(np.c_[np.arange(30), X / 8], header=",a,b,c,d,label").encode(),
+    "measure-named-like-an-id": csv_text(X / 8, header="URIC_ACID,lipid_id,c,d,label").encode(),
     "id": csv_text(np.c_[np.arange(30), X / 8], header="id,a,b,c,d,label").encode(),
 }
 
@@ -105,6 +106,8 @@ def test_weights_bring_their_scaling_with_them():
         ('a,label\n1,0\n"2,1\n3,0\n', ["line 3", "quotation mark"]),
         ("a;label\n1,234;0\n2,500;1\n", ["line 2", "--decimal"]),
         ("5.1,3.5,setosa\n4.9,3.0,virginica\n", ["line 1", "--header no"]),
+        ("a,label\n1,cat\n2,NA\n3,dog\n", ["line 3", "--missing drop"]),
+        ("a;label\n0,5;950\n0,7;1.250\n", ["line 3", "--decimal"]),
         ("a,a,label\n1,2,0\n", ["two columns"]),
         ("a,lable\n1,0\n", ["'lable'", "--label"]),
         ("a,label\n", ["no rows"]),
@@ -131,3 +134,11 @@ def test_other_bad_files_are_refused():
     Path("cut.h5").write_bytes(Path("a.h5").read_bytes()[:900])
     refused("--train cut.h5", "cut.h5", "HDF5")
     refused("--train a.csv --init-from a.csv", "safetensors")
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    layout[:] = h5py.VirtualSource("a.h5", "x", X.shape)
+    with h5py.File("index.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+        file["y"] = Y
+    refused("--train index.h5 --decimal comma", "for CSV files")
+    Path("a.h5").unlink()
+    refused("--train index.h5", "'a.h5' is missing")

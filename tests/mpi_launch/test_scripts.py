@@ -33,7 +33,12 @@ def test_hosts_with_a_host_file(cluster):
 def test_restart_is_bounded_and_only_for_crashes():
     def tries(status):
         Path("tries").write_text("")
-        run(["sh", "-c", f"echo >>tries; exit {status}"], code=status, program=SCRIPTS / "restart.sh", env={"PAUSE": "0"})
+        run(
+            ["sh", "-c", f"echo >>tries; exit {status}"],
+            code=status,
+            program=SCRIPTS / "restart.sh",
+            env={"PAUSE": "0"},
+        )
         return len(Path("tries").read_text())
 
     assert [tries(status) for status in (0, 2, 75, 137)] == [1, 1, 1, 4]
@@ -75,7 +80,8 @@ def test_l1_srun_without_pmix_is_refused_but_one_process_runs(slurm):
 def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
     flags = f"{FLAGS} --max-steps 4000 --threads 1"
     slurm(f"""
-        job=$(OUTPUT=out sbatch --parsable -o job.log --ntasks-per-node 1 {SCRIPTS}/requeue.sbatch {flags})
+        job=$(sbatch --parsable -o job.log --ntasks-per-node 1 {SCRIPTS}/requeue.sbatch {flags} \\
+          --output out --resume never)
         for start in 1 2; do
           until [ "$(grep -cs ^Length job.log)" = $start ]; do sleep 0.05; done
           sleep 0.3

@@ -24,13 +24,17 @@ def test_f4_a_frozen_rank_is_named(rank, backend):
         job.signal(rank, signal.SIGSTOP)
         assert job.wait(20) == 1
     assert re.search(rf"warning: rank {rank} on {HOST} does not answer", job.output)
-    assert re.match(rf"error: stall: rank {rank} on {HOST} does not answer [^;]* in \w.* at update \d+", only_error(job.output))
+    assert re.match(
+        rf"error: stall: rank {rank} on {HOST} does not answer [^;]* in \w.* at update \d+", only_error(job.output)
+    )
 
 
 @BACKENDS
 def test_f4_a_rank_asleep_in_its_own_code_is_named(env):
     output = run("misbehave sleep", 3, code=1, env=env, program=SCENARIOS, timeout=20)
-    assert re.search(rf"rank 1 on {HOST} is busy in its own code.* in the exchange of buckets at update 7", only_error(output))
+    assert re.search(
+        rf"rank 1 on {HOST} is busy in its own code.* in the exchange of buckets at update 7", only_error(output)
+    )
 
 
 def test_an_announced_phase_is_no_stall():

@@ -7,7 +7,8 @@ from torch import nn
 
 SAMPLES = 103
 GLOBAL_BATCH = 24  # Leaves a last update of 7 samples.
-FLAGS = f"--train data.h5 --init-from start.safetensors --model-option hidden=9,7 --normalize none --no-shuffle --global-batch {GLOBAL_BATCH} --batch-size 4 --log-every 1 --bucket-size 256"
+FLAGS = f"""--train data.h5 --init-from start.safetensors --model-option hidden=9,7 --normalize none --no-shuffle
+    --global-batch {GLOBAL_BATCH} --batch-size 4 --log-every 1 --bucket-size 256"""
 
 
 class Mlp(nn.Module):

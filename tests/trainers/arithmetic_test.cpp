@@ -173,6 +173,8 @@ TEST(Arithmetic, LinearLayersWriteTheirGradientsInPlaceWhateverTheGraph) {
       [](const at::Tensor& w, const at::Tensor& x) { return at::linear(at::linear(x, w, x[0]).tanh(), w, x[1]); },
       [](const at::Tensor& w, const at::Tensor& x) { return at::linear(x * w, w) + w; },
       [](const at::Tensor& w, const at::Tensor& x) { return at::linear(w, w).mm(x); },
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear((x + w.mean()).t(), w, x[0]); },
+      [](const at::Tensor& w, const at::Tensor& x) { return at::linear(x.t(), w) + at::linear(w.t(), w); },
       [](const at::Tensor& w, const at::Tensor& x) { return at::linear(at::linear(x, w.t()).tanh(), w).t(); }};
   const at::Tensor x = noise({2, 4, 4}, 1);
   for (const auto& graph : graphs) {
@@ -184,6 +186,34 @@ TEST(Arithmetic, LinearLayersWriteTheirGradientsInPlaceWhateverTheGraph) {
             [&](const MicroBatch& micro) { return Loss{.value = graph(weight, micro["x"][0]).sin().sum()}; });
     EXPECT_TRUE(close(weight, reference - reference.grad()));
   }
+}
+
+TEST(Arithmetic, AnInputsGradientIsNeverTakenForTheWeights) {
+  for (const int64_t size : {1, 4}) {
+    const auto loss_of = [](const at::Tensor& input, const at::Tensor& weight) {
+      return at::linear(input.tanh().t(), weight).sin().sum();
+    };
+    const std::array reference{leaf(noise({size, size}, 1)), leaf(noise({size, size}, 2))};
+    loss_of(reference[0], reference[1]).backward();
+    const std::array trained{leaf(reference[0]), leaf(reference[1])};
+    Optimizer optimizer(world(), {{"input", trained[0]}, {"weight", trained[1]}}, plain_sgd);
+    optimizer.backward(loss_of(trained[0], trained[1]));
+    optimizer.step();
+    for (size_t i = 0; i < 2; ++i) EXPECT_TRUE(close(trained[i], reference[i] - reference[i].grad()));
+  }
+}
+
+TEST(Arithmetic, FreezingEndsWithItsOptimizerAndThawingIsNoticed) {
+  const Weights model{{"body", leaf(doubles({1}))}, {"head", leaf(doubles({1}))}};
+  const at::Tensor& body = model.parameters[0].second;
+  {
+    Optimizer optimizer(world(), model, {.freeze = {"body"}});
+    EXPECT_FALSE(body.requires_grad());
+    body.requires_grad_(true);
+    EXPECT_TRUE(refuses([&] { optimizer.step(); }, "'body' was frozen"));
+    body.requires_grad_(false);
+  }
+  EXPECT_TRUE(body.requires_grad());
 }
 
 TEST(Arithmetic, BuffersAreRankZerosAfterEachUpdate) {

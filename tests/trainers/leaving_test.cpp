@@ -29,7 +29,7 @@ TEST(Trainer, F8_ASignalOnOneRankSavesAndResumesExactly) {
     Trainer trainer(world(), task,
                     {.max_steps = 9,
                      .loader = {.batch_size = 1, .global_batch = 8},
-                     .evaluation = {.every = Every::updates(2)},
+                     .evaluation = {.every = Every::updates(2), .interruptible = number == SIGUSR1},
                      .output = {.folder = scratch / folder, .checkpoint_every = Every::updates(5), .log_every = 1}});
     return as_text(trainer.fit(small_data(30), small_data(40)));
   };
@@ -40,6 +40,27 @@ TEST(Trainer, F8_ASignalOnOneRankSavesAndResumesExactly) {
       EXPECT_TRUE(refuses([&] { start(folder, place, number); }, "Saved after update")) << place;
       EXPECT_EQ(start(folder, "", 0), unbroken) << place;
     }
+  }
+}
+
+TEST(Trainer, ATasksOwnStopActsAtTheSameUpdateWhateverIsSaved) {
+  struct Stopping : SmallTask {
+    void after_step(Event& event) override {
+      if (event.step == 4 && world().is_main()) World::flags().raise(Flag::stop);
+      if (event.step == 4 && leaves) World::flags().raise(Flag::leave);
+    }
+    bool leaves = false;
+  };
+  for (const bool leaves : {false, true}) {
+    const Scratch scratch;
+    restart_until_done([&] {
+      Stopping task;
+      task.leaves = leaves;
+      Trainer trainer(
+          world(), task,
+          {.max_steps = 9, .output = {.folder = scratch / "run", .checkpoint_every = Every::updates(leaves ? 1 : 99)}});
+      EXPECT_EQ(trainer.fit(small_data(30)).back().step, 5);
+    });
   }
 }
 

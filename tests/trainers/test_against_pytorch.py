@@ -13,11 +13,8 @@ def check_whole_run(optimizer, ranks, extra="", **how):
     flags, make = OPTIMIZERS[optimizer]
     reference = Reference()
     expected = reference.train(make(reference.groups()), 30, clip=0.3)
-    run(
-        f"{FLAGS} --optimizer {optimizer} {flags} --weight-decay 0.05 --clip 0.3 --epochs 6 --precision fp64 --output out {extra}",
-        ranks,
-        **how,
-    )
+    flags += " --weight-decay 0.05 --clip 0.3 --epochs 6 --precision fp64 --output out"
+    run(f"{FLAGS} --optimizer {optimizer} {flags} {extra}", ranks, **how)
     assert_close(weights("out"), expected)
     for logged, known in zip(records("out", "train"), reference.log, strict=True):
         assert {name: logged[name] for name in known} == pytest.approx(known, abs=1e-8)

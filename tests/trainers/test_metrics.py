@@ -56,7 +56,11 @@ def test_tokens_with_absent_classes_and_ignored_labels():
     expected["average_precision"] = np.mean([sk.average_precision_score(truth == c, chances[:, c]) for c in set(truth)])
     check(scores, labels, expected)
     scores[..., 4:] += 50
-    check(scores, labels, {"perplexity": np.exp(sk.log_loss(truth, special.softmax(scores[labels >= 0], 1), labels=range(6)))})
+    check(
+        scores,
+        labels,
+        {"perplexity": np.exp(sk.log_loss(truth, special.softmax(scores[labels >= 0], 1), labels=range(6)))},
+    )
 
 
 def test_several_labels_a_sample():
@@ -92,7 +96,10 @@ def test_ranking_with_ties_is_the_mean_over_their_orders():
     scores, relevant = tied_scores(ROWS, 5), RANDOM.random((ROWS, 5)) < 0.3
     relevant[np.arange(ROWS), RANDOM.integers(0, 5, ROWS)] = True
     tops = np.array(
-        [np.take_along_axis(relevant, np.argsort(np.array(nudge) / 100 - scores), 1)[:, :3] for nudge in itertools.permutations(range(5))]
+        [
+            np.take_along_axis(relevant, np.argsort(np.array(nudge) / 100 - scores), 1)[:, :3]
+            for nudge in itertools.permutations(range(5))
+        ]
     )
     expected = {
         "ndcg@3": sk.ndcg_score(relevant, scores, k=3),

@@ -25,8 +25,12 @@ SCHEDULES = {
     "constant --warmup 7": lambda o: optimization.get_constant_schedule_with_warmup(o, 7),
     "linear --warmup 0.15": lambda o: optimization.get_linear_schedule_with_warmup(o, 8, 50),
     "cosine --warmup 5": lambda o: optimization.get_cosine_schedule_with_warmup(o, 5, 50),
-    "cosine-restarts --cycles 3 --warmup 5": lambda o: optimization.get_cosine_with_hard_restarts_schedule_with_warmup(o, 5, 50, 3),
-    "polynomial --power 2 --min-lr 0.001 --warmup 5": lambda o: optimization.get_polynomial_decay_schedule_with_warmup(o, 5, 50, 0.001, 2),
+    "cosine-restarts --cycles 3 --warmup 5": lambda o: optimization.get_cosine_with_hard_restarts_schedule_with_warmup(
+        o, 5, 50, 3
+    ),
+    "polynomial --power 2 --min-lr 0.001 --warmup 5": lambda o: optimization.get_polynomial_decay_schedule_with_warmup(
+        o, 5, 50, 0.001, 2
+    ),
     "piecewise --milestones 10:0.5,30:0.25": lambda o: optim.lr_scheduler.MultiStepLR(o, [10, 30], 0.5),
 }
 

@@ -1,4 +1,5 @@
 #include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/embedding.h>
 #include <torch/optim/adam.h>
 
 #include <lockstep/collectives/communicator.h>
@@ -18,12 +19,13 @@ StepResult step_along(Optimizer& optimizer, const at::Tensor& loss) {
   return optimizer.step();
 }
 
-void expect_plain_batch_norm(std::vector<int64_t> local_sizes) {
+void expect_plain_batch_norm(std::vector<int64_t> local_sizes, bool flat) {
   local_sizes.resize(static_cast<size_t>(world().size()));
   local_sizes.back() += local_sizes.size() == 1 ? 2 : 0;
   const int64_t total = std::accumulate(local_sizes.begin(), local_sizes.end(), int64_t{0});
-  const at::Tensor inputs = (noise({total, 3, 2}, 1) + 10).to(world().device());
-  const at::Tensor pull = noise({total, 3, 2}, 2).to(world().device());
+  const std::vector<int64_t> shape = flat ? std::vector<int64_t>{total, 3} : std::vector<int64_t>{total, 3, 2};
+  const at::Tensor inputs = (noise(shape, 1) + 10).to(world().device());
+  const at::Tensor pull = noise(shape, 2).to(world().device());
   const auto make_norm = [] {
     torch::nn::BatchNorm1d norm(3);
     norm->to(world().device());
@@ -43,7 +45,7 @@ void expect_plain_batch_norm(std::vector<int64_t> local_sizes) {
   };
   torch::nn::BatchNorm1d norm = make_norm();
   const at::Tensor local = leaf(mine(inputs));
-  const at::Tensor outputs = norm(local);
+  const at::Tensor outputs = flat ? run_batch_norm(norm, local) : norm(local);
   (outputs * mine(pull)).sum().backward();
   Communicator communicator(world());
   for (const at::Tensor& parameter : norm->parameters()) communicator.allreduce(parameter.grad());
@@ -110,9 +112,47 @@ TEST(Precision, ManyTokensASampleDoNotKeepOverflowing) {
 }
 
 TEST(BatchNorm, A12_SynchronisedEqualsPlainOnTheJoinedBatch) {
-  expect_plain_batch_norm({1, 5, 2});
-  expect_plain_batch_norm({1, 1, 1});
-  expect_plain_batch_norm({0, 4});
+  for (const bool flat : {false, true}) {
+    expect_plain_batch_norm({1, 5, 2}, flat);
+    expect_plain_batch_norm({1, 1, 1}, flat);
+    expect_plain_batch_norm({0, 4}, flat);
+  }
+}
+
+TEST(BatchNorm, AnEmptyRankNeedsNoLoaderAndPoisonsNothing) {
+  const auto loss_of = [](const at::Tensor& input, const at::Tensor& gain) {
+    return at::batch_norm((input * gain).exp(), {}, {}, {}, {}, true, 0.1, 1e-5, false).sin().mean() * gain.sum();
+  };
+  const at::Tensor reference = leaf(noise({2}, 3));
+  loss_of(noise({4, 2}, 1), reference).backward();
+  const SyncBatchNorm synchronised(world());
+  const at::Tensor gain = leaf(reference);
+  Optimizer optimizer(world(), {{"gain", gain}}, plain_sgd);
+  const at::Tensor mine = noise({4, 2}, 1).to(world().device()).slice(0, 0, is_last_rank() ? 4 : 0);
+  optimizer.backward(loss_of(mine, gain), static_cast<double>(mine.size(0)));
+  optimizer.step();
+  EXPECT_TRUE(close(gain, reference - reference.grad()));
+}
+
+TEST(UnusualSteps, AnEmbeddingsMaxNormIsRefusedOnSeveralRanks) {
+  torch::nn::Embedding embedding(torch::nn::EmbeddingOptions(3, 2).max_norm(1));
+  const Optimizer optimizer(world(), embedding);
+  const at::Tensor rows = at::zeros({1}, at::TensorOptions(at::kLong).device(world().device()));
+  EXPECT_EQ(static_cast<bool>(refuses([&] { embedding(rows); }, "max_norm")), world().size() > 1);
+}
+
+TEST(UnusualSteps, HooksAndModulesWithNoOptimizerKeepTheRanksAlike) {
+  struct Taught : SmallTask {
+    Loss training_step(const MicroBatch& micro) override {
+      teacher->running_mean += world().rank() + 1;
+      return SmallTask::training_step(micro);
+    }
+    void after_step(Event& /*event*/) override { layer->bias.detach().normal_(); }
+    torch::nn::BatchNorm1d teacher = add_module("teacher", torch::nn::BatchNorm1d(2));
+  } task;
+  Trainer(world(), task, {.loader = {.batch_size = 2}, .optimizers = {{"layer", {}}}}).fit(small_data(20));
+  EXPECT_TRUE(same_on_all_ranks(task.teacher->running_mean));
+  EXPECT_TRUE(same_on_all_ranks(task.layer->bias));
 }
 
 TEST(BatchNorm, IdleRanksTakePartAndInstanceNormStaysLocal) {

@@ -135,6 +135,7 @@ class Findings {
 std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data, const EvaluationRequest& request) {
   const std::string split = request.stage == Stage::valid ? "valid" : "test";
   Event event = trainer.event(request.stage);
+  trainer.seed_hooks(request.stage, Moment::before);
   if (!request.repeat) trainer.call(&Callback::before_epoch, event);
   Findings findings(trainer.options.metrics, request.keep_predictions);
   const auto step = [&](const MicroBatch& micro) { findings.add(micro, trainer.task.evaluation_step(micro)); };
@@ -147,6 +148,7 @@ std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data
     if (findings.unlabelled() && trainer.world.is_main()) {
       log(Level::warning, concat("every ", split, " label is -100, so there are no metrics."));
     }
+    trainer.seed_hooks(request.stage, Moment::after);
     trainer.call(&Callback::after_epoch, event);
   }
   all.record = {.split = split, .step = trainer.step, .epoch = trainer.epoch, .scores = std::move(event.scores)};

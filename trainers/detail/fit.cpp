@@ -6,6 +6,7 @@
 #include <lockstep/trainers/detail/fit.h>
 #include <lockstep/trainers/detail/introduction.h>
 #include <lockstep/trainers/detail/overlay.h>
+#include <lockstep/trainers/detail/tuning.h>
 
 namespace lockstep::detail {
 namespace {
@@ -53,6 +54,7 @@ Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& val
     weights.add(module, trainer.task.weights(module));
     add_optimizer(module, weights, own_options);
   }
+  if (!options_.optimizers.empty()) buffers_.emplace(buffer_communicator_.emplace(world_), trainer.weights.buffers);
 }
 
 void Fit::add_optimizer(const std::string& name, const Weights& weights, OptimizerOptions options) {
@@ -125,6 +127,7 @@ void Fit::begin() {
   // Requests that an earlier run of this process left behind are not for this one.
   agree_flags(world_);
   for (const Flag stale : {Flag::stop, Flag::save, Flag::evaluate, Flag::save_failed}) World::flags().take(stale);
+  if (stop_on_its_way_) World::flags().raise(Flag::stop);
   trainer_.step = last_update_.step;
   trainer_.epoch = last_update_.epoch;
   trainer_.batch_size = loader_.batch_size();
@@ -153,14 +156,16 @@ void Fit::update() {
   stopwatch_.start_update();
   const Update update = loader_.next();
   trainer_.epoch = update.epoch + 1;
-  world_.seed(derive_seed(options_.loader.seed, Stream::pass, {update.index}));  // For hooks, and for idle ranks.
+  trainer_.seed_hooks(Stage::train, Moment::before);
   Event event = trainer_.event(Stage::train);
   if (update.index % loader_.updates_per_epoch() == 0) trainer_.call(&Callback::before_epoch, event);
   trainer_.call(&Callback::before_step, event);
 
   const StepResults results = trainer_.task.update(update, optimizers_);
   if (std::ranges::none_of(results, [](const auto& entry) { return entry.second.applied; })) ++skipped_;
+  if (buffers_) buffers_->broadcast();
   event.step = ++trainer_.step;
+  trainer_.seed_hooks(Stage::train, Moment::after);
   event.scores = scores_of(results);
   trainer_.call(&Callback::after_step, event);
   last_update_ = {.split = "train", .step = trainer_.step, .epoch = trainer_.epoch, .scores = event.scores};
@@ -199,8 +204,8 @@ void Fit::validate(Interruptible interruptible) {
   if (!shared) copies.merge(trainer_.weights.mapped([](const at::Tensor& tensor) { return tensor.clone(); }));
   std::optional<Overlay> overlay(std::in_place, trainer_.weights, copies);
 
-  const std::optional<Evaluated> found =
-      evaluate(trainer_, valid_, {.interruptible = interruptible == Interruptible::yes});
+  const std::optional<Evaluated> found = evaluate(
+      trainer_, valid_, {.interruptible = interruptible == Interruptible::yes && options_.evaluation.interruptible});
   if (!found) return;
   trainer_.reporter.record(found->record);
   const double monitored = early_stopping_.judge(found->record, trainer_.weights);
@@ -216,8 +221,9 @@ void Fit::validate(Interruptible interruptible) {
 void Fit::checkpoint() {
   if (checkpointer_ == nullptr || !unsaved_) return;
   const double started = now_seconds();
+  // A stop that would have travelled with the next update must not act sooner because of a save.
   agree_flags(world_);
-  stop_requested_ = World::flags().take(Flag::stop) || stop_requested_;
+  stop_on_its_way_ = World::flags().agreed(Flag::stop);
   if (const auto& best = early_stopping_.best()) checkpointer_->spare(best->step);
   checkpointer_->save(trainer_.step);
   unsaved_ = false;
@@ -279,6 +285,8 @@ void Fit::report(const std::string& status) {
   summary.resumed_from_step = resumed_from_;
   summary.best = early_stopping_.best();
   summary.timing = stopwatch_.timing();
+  if (const auto& earlier = reporter.earlier_summary(); earlier && resumed_from_ == trainer_.step)
+    summary.timing = earlier->timing;
   summary.memory = peak_memory(world_);
   summary.slow_rank = stopwatch_.slow_rank(world_);
   if (const auto& slow = summary.slow_rank) {
@@ -290,12 +298,14 @@ void Fit::report(const std::string& status) {
 void Fit::save(StateWriter& state) const {
   for (const auto& [name, value] : options_.output.identity) state.put("identity/" + name, value);
   for (const auto& [name, value] : options_.output.metadata) state.put("metadata/" + name, value);
+  for (const auto& [name, value] : tuning_of(options_)) state.put("tuning/" + name, value);
   state.put("last_update", to_lines({last_update_}));
   state.put("evaluated_at", evaluated_at_);
   state.put("valid_data", valid_fingerprint_);
   state.put("evaluation_owed", evaluation_owed_);
   state.put("skipped", skipped_);
   state.put("stop_requested", stop_requested_);
+  state.put("stop_on_its_way", stop_on_its_way_);
 }
 
 void Fit::load(StateReader& state) {
@@ -305,7 +315,26 @@ void Fit::load(StateReader& state) {
   if (evaluated_at_ >= 0) state.expect("valid_data", valid_fingerprint_, "the validation data");
   evaluation_owed_ = state.integer("evaluation_owed") != 0 && valid_;
   skipped_ = state.integer("skipped");
+  stop_on_its_way_ = state.integer("stop_on_its_way") != 0;
   stop_requested_ = state.integer("stop_requested") != 0;
+  trainer_.step = last_update_.step;
+  state.afterwards([this, state] { check_changes(state); });
+}
+
+// After the other parts have loaded, as their own complaints are more to the point.
+void Fit::check_changes(const StateReader& state) const {
+  for (const auto& [name, value] : options_.output.metadata) {
+    if (state.has("metadata/" + name) && state.text("metadata/" + name) != value) {
+      state.refuse_because(concat("what is kept with the weights as ", quote(name),
+                                  " has changed, as it does with other input names or another --init-from"));
+    }
+  }
+  for (const auto& [name, value] : tuning_of(options_)) {
+    const std::string saved = state.has("tuning/" + name) ? state.text("tuning/" + name) : value;
+    if (saved == value) continue;
+    if (over()) state.refuse(concat("no update is left to make, and ", name), saved, value);
+    if (world_.is_main()) log(Level::warning, concat(name, " was ", saved, " and is ", value, " from here on."));
+  }
 }
 
 }  // namespace lockstep::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/runtime/deadline.h>
-#include <lockstep/runtime/signals.h>
+#include <lockstep/trainers/detail/buffer_sync.h>
 #include <lockstep/trainers/detail/early_stopping.h>
 #include <lockstep/trainers/detail/progress.h>
 #include <lockstep/trainers/detail/stopwatch.h>
@@ -36,6 +36,7 @@ class Fit final : public Stateful {
   enum class Interruptible : uint8_t { no, yes };
 
   void add_optimizer(const std::string& name, const Weights& weights, OptimizerOptions options);
+  void check_changes(const StateReader& state) const;
   int64_t last_step() const;
   bool over() const;
   bool due(const Every& every, Timer& timer) const;
@@ -54,12 +55,15 @@ class Fit final : public Stateful {
   const TrainerOptions& options_;
   DataPointer valid_;
   std::string valid_fingerprint_;
-  LeaveOnSignal leave_on_signal_;
+
   std::optional<Deadline> deadline_;
   double unmeasured_save_seconds_ = 0;
   std::optional<SyncBatchNorm> sync_batch_norm_;
   Loader loader_;
   Optimizers optimizers_;
+  // With several optimizers, buffers also change after their own optimizer's step, or have none.
+  std::optional<Communicator> buffer_communicator_;
+  std::optional<BufferSync> buffers_;
   EarlyStopping early_stopping_;
   Checkpointer* checkpointer_ = nullptr;
   std::optional<Progress> progress_;
@@ -75,6 +79,7 @@ class Fit final : public Stateful {
   int64_t skipped_ = 0;
   bool evaluation_owed_ = false;
   bool stop_requested_ = false;
+  bool stop_on_its_way_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -77,7 +77,7 @@ void GradientBuckets::receive(size_t parameter, const at::Tensor& gradient) {
                 " got a second gradient in one backward pass, "
                 "as when a custom function calls backward itself. Have it return the gradients instead.");
   }
-  if (gradient.defined()) {
+  if (gradient.defined() && !pass_.is_spare) {
     if (slot.written) {
       slot.gradient.add_(gradient);
     } else if (gradient.is_sparse()) {

@@ -19,7 +19,8 @@ class GradientBuckets {
   struct Pass {
     double factor = 1;  ///< On the loss. With 0 the pass touches nothing, but still runs.
     bool keep_graph = false;
-    bool sends = false;  ///< Nothing more will be added in this update, so full buckets may leave.
+    bool sends = false;     ///< Nothing more will be added in this update, so full buckets may leave.
+    bool is_spare = false;  ///< On no samples. Its gradients are dropped, as the mean of nothing is NaN.
   };
   void backward(const at::Tensor& loss, const Pass& pass);
 

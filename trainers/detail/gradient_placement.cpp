@@ -47,9 +47,10 @@ GradientPlacement::~GradientPlacement() { current = nullptr; }
 at::Tensor GradientPlacement::place_of_product(const at::Tensor& left, const at::Tensor& right) const {
   const void* accumulator = transposed_operand();
   const auto [gradient, weight] = accumulator != nullptr ? find_(accumulator) : Place{};
-  // The node's other product, the input's gradient, is the one that has the weight on its right.
-  if (!gradient.defined() || right.const_data_ptr() == weight || left.dim() != 2 || right.dim() != 2 ||
-      left.dtype() != gradient.dtype() || gradient.sizes() != at::IntArrayRef({left.size(0), right.size(1)})) {
+  // The node's other product, the input's gradient, is the one that has the weight as a factor.
+  if (!gradient.defined() || left.const_data_ptr() == weight || right.const_data_ptr() == weight || left.dim() != 2 ||
+      right.dim() != 2 || left.dtype() != gradient.dtype() ||
+      gradient.sizes() != at::IntArrayRef({left.size(0), right.size(1)})) {
     return {};
   }
   taken_(accumulator);

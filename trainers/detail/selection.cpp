@@ -63,7 +63,9 @@ SelectedParameters select_parameters(const Weights& weights, const OptimizerOpti
   for (Parameter parameter : all) {
     const auto named = [&](const std::string& pattern) { return matches(pattern, parameter); };
     if (std::ranges::any_of(options.freeze, named)) {
-      for (const at::Tensor& leaf : parameter.leaves) leaf.requires_grad_(false);
+      for (const at::Tensor& leaf : parameter.leaves) {
+        if (leaf.requires_grad()) selected.frozen_by_pattern.push_back(leaf.requires_grad_(false));
+      }
     }
     const auto group = std::ranges::find_if(options.groups, named, &ParameterGroup::pattern);
     const ParameterGroup own = group != options.groups.end() ? *group : ParameterGroup{};
@@ -76,6 +78,15 @@ SelectedParameters select_parameters(const Weights& weights, const OptimizerOpti
   require_one_float_type(selected.trained);
   for (const ParameterGroup& group : options.groups) require_match("--group", group.pattern, selected.trained);
   return selected;
+}
+
+void require_still_frozen(const SelectedParameters& selected) {
+  for (const Parameter& parameter : selected.frozen) {
+    if (!parameter.tensor().requires_grad()) continue;
+    throw Error(quote(parameter.name()),
+                " was frozen when its optimizer was made, and now requires a gradient. "
+                "To thaw it later, make the optimizer first and turn requires_grad off after that.");
+  }
 }
 
 }  // namespace lockstep::detail

@@ -19,9 +19,13 @@ struct Parameter {
 struct SelectedParameters {
   std::vector<Parameter> trained;
   std::vector<Parameter> frozen;
+  std::vector<at::Tensor> frozen_by_pattern;  ///< To be thawed when the optimizer ends.
 };
 
 /// Merges tied weights, freezes by pattern, and gives each parameter its group's settings.
 SelectedParameters select_parameters(const Weights& weights, const OptimizerOptions& options);
+
+/// A parameter that is thawed later has no place in the buffers, and would silently not be trained.
+void require_still_frozen(const SelectedParameters& selected);
 
 }  // namespace lockstep::detail

@@ -6,6 +6,8 @@
 
 namespace lockstep::detail {
 
+enum class Moment : uint8_t { before, after };
+
 /// What lasts from one of a Trainer's calls to the next.
 struct TrainerState {
   TrainerState(World& in_world, Task& of_task, TrainerOptions chosen)
@@ -26,6 +28,12 @@ struct TrainerState {
   std::optional<int64_t> batch_size;
 
   Event event(Stage stage) const { return {.stage = stage, .step = step, .epoch = epoch}; }
+
+  /// So that hooks which all ranks call draw the same numbers on all, whatever micro-batches each had.
+  void seed_hooks(Stage stage, Moment moment) const {
+    world.seed(derive_seed(options.loader.seed, Stream::pass,
+                           {step, static_cast<int64_t>(stage), static_cast<int64_t>(moment)}));
+  }
 
   void call(void (Callback::*hook)(Event&), Event& event) const {
     (task.*hook)(event);

@@ -1,0 +1,60 @@
+#include <array>
+#include <iomanip>
+
+#include <lockstep/trainers/detail/tuning.h>
+
+namespace lockstep::detail {
+namespace {
+
+std::string shown(std::optional<double> value) { return value ? concat(std::setprecision(12), *value) : "default"; }
+
+void add_schedule(const Schedule& schedule, Settings& tuning) {
+  constexpr std::array shapes{"constant",   "linear",    "cosine",  "cosine-restarts",
+                              "polynomial", "piecewise", "plateau", "a function"};
+  std::vector<std::string> milestones;
+  for (const auto& [update, factor] : schedule.factors) milestones.push_back(concat(update, ':', shown(factor)));
+  tuning.insert({{"--schedule", shapes.at(static_cast<size_t>(schedule.shape))},
+                 {"--warmup", shown(schedule.warmup)},
+                 {"--cycles", concat(schedule.cycles)},
+                 {"--power", shown(schedule.power)},
+                 {"--min-lr", shown(schedule.min_lr)},
+                 {"--milestones", concat('[', join(milestones), ']')},
+                 {"--plateau-factor", shown(schedule.plateau_factor)},
+                 {"--plateau-patience", concat(schedule.plateau_patience)}});
+}
+
+Settings of_optimizer(const OptimizerOptions& options) {
+  std::vector<std::string> groups;
+  for (const auto& [pattern, lr, decay] : options.groups) {
+    groups.push_back(concat(printable(pattern), ":lr=", shown(lr), ",weight-decay=", shown(decay)));
+  }
+  Settings tuning{{"--lr", shown(options.lr)},
+                  {"--weight-decay", shown(options.weight_decay)},
+                  {"--momentum", shown(options.momentum)},
+                  {"--nesterov", options.nesterov ? "on" : "off"},
+                  {"--beta1", shown(options.beta1)},
+                  {"--beta2", shown(options.beta2)},
+                  {"--eps", shown(options.eps)},
+                  {"--clip", shown(options.clip)},
+                  {"--group", concat('[', join(groups), ']')}};
+  add_schedule(options.schedule, tuning);
+  if (const auto& ema = options.ema) {
+    tuning.insert(
+        {{"--ema-decay", shown(ema->decay)}, {"--ema-after", concat(ema->after)}, {"--ema-every", concat(ema->every)}});
+  }
+  return tuning;
+}
+
+}  // namespace
+
+Settings tuning_of(const TrainerOptions& options) {
+  Settings tuning = options.optimizers.empty() ? of_optimizer(options.optimizer) : Settings();
+  for (const auto& [module, own] : options.optimizers) {
+    for (const auto& [name, value] : of_optimizer(own)) tuning[concat(name, " of ", module)] = value;
+  }
+  tuning["--sync-batch-norm"] = options.sync_batch_norm ? "on" : "off";
+  tuning["--eval-ema"] = options.evaluation.use_ema ? "on" : "off";
+  return tuning;
+}
+
+}  // namespace lockstep::detail
