@@ -34,7 +34,12 @@ std::vector<Given> values_of(const OptionSpec& option, const YAML::Node& node, c
 
 std::vector<YAML::Node> parse(const std::string& path) {
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(read_text_file(path));
+    // yaml-cpp knows no lone carriage return, and would take such a file for one long line.
+    std::string text = read_text_file(path);
+    for (size_t at = 0; at < text.size(); ++at) {
+      if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
+    }
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     return documents;
   } catch (const YAML::Exception& error) {
@@ -47,7 +52,8 @@ std::vector<YAML::Node> parse(const std::string& path) {
 
 GivenOptions read_config_file(const std::string& path) {
   const std::vector<YAML::Node> documents = parse(path);
-  if (documents.empty()) return {};
+  if (documents.empty())
+    throw InputError(quote(path), " sets nothing. Add lines such as 'lr: 0.01', or drop --config.");
   if (documents.size() > 1 || !documents.front().IsMap()) {
     throw InputError(quote(path), " must be one YAML document of lines such as 'lr: 0.01'.");
   }

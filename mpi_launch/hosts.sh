@@ -6,5 +6,14 @@ set -euo pipefail
 train=${TRAIN:-$PWD/build/train} # EDIT: the program
 hostfile=${HOSTFILE:-hostfile}   # EDIT: a host on each line, with its ranks as slots; see hostfile.example
 
+# After a stall, mpirun would wait for a host that is cut off. Told twice to end, it does not. This shell becomes mpirun.
+end_after_a_stall() {
+  trap '' USR1 INT TERM
+  while IFS= read -r line; do
+    printf '%s\n' "$line"
+    if [[ $line == 'error: stall:'* ]]; then { sleep 3 && kill $$ && sleep 0.3 && kill $$; } 2>/dev/null & fi
+  done
+}
+
 # One rank for each slot. Unbound, each takes its share of its host's cores.
-exec mpirun --hostfile "$hostfile" --bind-to none "$train" "$@"
+exec mpirun --hostfile "$hostfile" --bind-to none "$train" "$@" 2> >(end_after_a_stall >&2)

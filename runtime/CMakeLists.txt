@@ -9,6 +9,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/activity.cpp
   detail/alarm.cpp
   detail/failure.cpp
+  detail/launcher.cpp
   detail/mpi.cpp
   detail/placement.cpp
   detail/slurm.cpp

@@ -58,12 +58,6 @@ Failure describe(const std::exception_ptr& error) {
   }
 }
 
-// MPI_Abort talks to the launcher, which may be out of reach.
-[[noreturn]] void abort_promptly(int exit_code) {
-  const Alarm give_up(now_seconds() + 2, [exit_code] { std::_Exit(exit_code); });
-  abort_job(exit_code);
-}
-
 // Each would be a world of one, and all would train alone into the same folder.
 [[noreturn]] void refuse_unconnected_tasks(int tasks) {
   if (is_first_srun_task()) {
@@ -152,8 +146,12 @@ void start_job() {
   job().owns_mpi = !mpi_running();
   const int unconnected = job().owns_mpi ? unconnected_srun_tasks() : 0;
   if (unconnected > 1) refuse_unconnected_tasks(unconnected);
-  if (unconnected == 1) setenv("OMPI_MCA_schizo", "^slurm", 0);  // Else Open MPI 4 insists on PMI.
+  // While Open MPI 4 sees Slurm's node list, it insists on PMIx even for a task that is alone.
+  const char* listed = unconnected == 1 ? std::getenv("SLURM_NODELIST") : nullptr;
+  const std::string nodes = listed != nullptr ? listed : "";
+  if (!nodes.empty()) unsetenv("SLURM_NODELIST");
   start_mpi();
+  if (!nodes.empty()) setenv("SLURM_NODELIST", nodes.c_str(), 1);
   job().failures = MpiComm::world();
   job().started = true;
 }
@@ -183,6 +181,12 @@ int supervise(const std::function<int()>& program) {
   } catch (...) {
     fail_and_exit(std::current_exception());
   }
+}
+
+// MPI_Abort talks to the launcher, which may be out of reach.
+void abort_promptly(int exit_code) {
+  const Alarm give_up(now_seconds() + 2, [exit_code] { std::_Exit(exit_code); });
+  abort_job(exit_code);
 }
 
 void abort_with(const std::string& message, int exit_code) {

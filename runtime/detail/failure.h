@@ -24,7 +24,9 @@ std::unique_ptr<Alarm> fuse_for(const char* verb, double stall_timeout_seconds);
 /// The body of lockstep::run.
 int supervise(const std::function<int()>& program);
 
-/// Prints `message` as the reason, and ends all ranks without their help.
+/// Ends all ranks without their help.
+[[noreturn]] void abort_promptly(int exit_code);
+/// The same, after printing `message` as the reason.
 [[noreturn]] void abort_with(const std::string& message, int exit_code);
 
 }  // namespace lockstep::detail

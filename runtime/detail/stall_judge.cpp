@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <lockstep/runtime/detail/stall_judge.h>
 #include <lockstep/runtime/text.h>
@@ -49,12 +50,14 @@ std::string StallJudge::name(size_t rank) const { return concat("rank ", rank, "
 
 std::optional<StallJudge::Finding> StallJudge::judge(double now, double silence) {
   std::vector<std::string> late;
+  std::set<std::string> living_hosts{hosts_[rank_]};
   double longest = 0;
   bool all_wait = !works_in_slow_phase(*peers_[rank_].status);
   for (size_t rank = 0; rank < peers_.size(); ++rank) {
     const Peer& peer = peers_[rank];
     if (rank == rank_) continue;
     const bool silent = now - peer.heard > silence;
+    if (!silent) living_hosts.insert(hosts_[rank]);
     if (silent || (peer.status && peer.excused < peer.heard)) {
       late.push_back(
           concat(name(rank), silent ? " does not answer (frozen, dead or cut off)" : " is busy in its own code"));
@@ -68,7 +71,8 @@ std::optional<StallJudge::Finding> StallJudge::judge(double now, double silence)
   if (!late.empty()) {
     return Finding{.seconds = longest,
                    .message = concat(abridged(late, "; "), ", and has kept ", name(rank_), " waiting for ",
-                                     readable_duration(longest), " in ", where(*peers_[rank_].status))};
+                                     readable_duration(longest), " in ", where(*peers_[rank_].status)),
+                   .host_lost = living_hosts.size() < std::set(hosts_.begin(), hosts_.end()).size()};
   }
   // A rank that has just frozen still looks as if it waited, so this takes a round of answers.
   const double confirmed = std::ranges::all_of(peers_, [&](const Peer& peer) { return peer.status.has_value(); })

@@ -30,6 +30,7 @@ class StallJudge {
   struct Finding {
     double seconds = 0;
     std::string message;
+    bool host_lost = false;  ///< No rank of some other host answers.
   };
   /// The longest delay, if there is one. A rank that has not been heard for `silence` seconds does not answer.
   std::optional<Finding> judge(double now, double silence);

@@ -1,12 +1,12 @@
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <string>
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <lockstep/runtime/detail/launcher.h>
 #include <lockstep/runtime/detail/terminal.h>
 #include <lockstep/runtime/text.h>
 
@@ -17,24 +17,6 @@ std::optional<int> width_of(int descriptor) {
   winsize size{};
   if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return std::nullopt;
   return size.ws_col > 0 ? size.ws_col : 80;
-}
-
-// The mpirun among this process's ancestors; 0 if it is on another host.
-int find_mpirun() {
-  for (int process = getppid(); process > 1;) {
-    std::ifstream status(concat("/proc/", process, "/status"));
-    int parent = 0;
-    for (std::string key, value; status >> key && std::getline(status, value);) {
-      const std::string_view name = trim(value);
-      if (key == "Name:" &&
-          (name.starts_with("mpirun") || name.starts_with("mpiexec") || name == "orterun" || name == "prterun")) {
-        return process;
-      }
-      if (key == "PPid:") parent = std::stoi(value);
-    }
-    process = parent;
-  }
-  return 0;
 }
 
 }  // namespace

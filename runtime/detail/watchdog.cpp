@@ -6,6 +6,7 @@
 
 #include <lockstep/runtime/detail/activity.h>
 #include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/launcher.h>
 #include <lockstep/runtime/detail/watchdog.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
@@ -109,9 +110,10 @@ void Watchdog::watch() {
   const auto finding = judge_->judge(clock_, silence);
   if (!finding) return;
   if (finding->seconds >= timeout_) {
-    abort_with(
-        concat("stall: ", finding->message, ". Ending the job. If this much waiting is normal, raise --stall-timeout."),
-        exit_code::failed);
+    log(Level::error, concat("stall: ", finding->message,
+                             ". Ending the job. If this much waiting is normal, raise --stall-timeout."));
+    if (finding->host_lost) make_mpirun_give_up();
+    abort_promptly(exit_code::failed);
   }
   if (finding->seconds >= std::min(timeout_ / 2, 60.0) && !std::exchange(warned_, true)) {
     log(Level::warning, concat(finding->message, ". The job ends if that reaches ", readable_duration(timeout_), "."));

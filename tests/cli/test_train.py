@@ -51,7 +51,9 @@ def test_l6_yaml_values_hold_unless_a_flag_is_typed():
     resolved = yaml.safe_load(Path("out/config.yaml").read_text())
     assert (resolved["precision"], resolved["seed"], records("out")[0]["lr"]) == ("fp32", 42, 0.05)
     assert resolved["model-option"] == {"hidden": "8,4", "dropout": 0.5}
-    Path("b.yaml").write_text("lr: 0.05\nepohcs: 3\n")
+    Path("empty.yaml").write_text("# Nothing.\n")
+    refused("--config empty.yaml", "sets nothing")
+    Path("b.yaml").write_bytes(b"# Old line ends.\repohcs: 3\r")
     refused("--config b.yaml", "b.yaml", "line 2", "'epohcs'", "Did you mean 'epochs'")
 
 

@@ -171,11 +171,13 @@ def test_f3_a_failed_save_ends_every_rank_and_spares_the_older(spoil, reason):
     assert summary("saved")["resumed_from_step"] == newest
 
 
-@pytest.mark.parametrize("forced", [{}, {"HDF5_USE_FILE_LOCKING": "TRUE"}], ids=["as-is", "locks-asked-for"])
-def test_f9_failing_locks_do_not_matter(runs, forced):
+def test_f9_failing_locks_do_not_matter(runs):
+    lockless = {**FAULTS, "FAULT_NO_LOCKS": "1"}
     for steps in (10, 15):
-        run(f"{SMALL} --max-steps {steps} --output out", 2, env={**FAULTS, "FAULT_NO_LOCKS": "1", **forced})
+        run(f"{SMALL} --max-steps {steps} --output out", 2, env=lockless)
     assert_same_run("out", runs / "15")
+    # The control: when a user insists on locks, they do fail.
+    assert "No locks available" in run(SMALL, code=1, env={**lockless, "HDF5_USE_FILE_LOCKING": "TRUE"})
 
 
 def test_f10_a_folder_serves_one_living_job():

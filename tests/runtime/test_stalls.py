@@ -2,10 +2,11 @@ import re
 import signal
 import socket
 import time
+from pathlib import Path
 
 import pytest
-from jobs import Job, wait_until
-from launch import SCENARIOS, run
+from jobs import Job
+from launch import ROOT, SCENARIOS, TRAIN, run
 
 ENDLESS = "--max-steps 99999999 --log-every 100 --model-option hidden=8 --checkpoint-every 1s --stall-timeout 5s"
 HOST = re.escape(socket.gethostname())
@@ -59,12 +60,25 @@ def test_a_job_that_is_suspended_as_a_whole_goes_on():
         assert job.wait() == 75
 
 
-def test_a_link_that_goes_down_ends_the_job(cluster):
-    script = '"$@" & until [ -e cut ]; do sleep 0.05; done; ip link set port2 down; wait $!'
-    with Job(ENDLESS, 2, prefix=[*cluster, "sh", "-c", script, "sh"]) as job:
-        wait_until(lambda: "step 100/" in job.output)
-        open("cut", "w").close()
-        assert job.wait(20) != 0
+@pytest.mark.parametrize("started", ["by mpirun on the first node", "by hosts.sh on a login node"])
+def test_a_link_that_goes_down_ends_the_job(cluster, started):
+    # As with ssh, ranks on other nodes must not be descendants of mpirun.
+    Path("agent").write_text('#!/bin/sh\nexec setsid --fork /run/on-node "$@"\n')
+    Path("agent").chmod(0o755)
+    env = {"TRAIN": str(TRAIN), "HOSTFILE": "/run/test-cluster/hostfile"}
+    # The cluster takes all its processes with it, so the script itself waits for the ranks on both sides to be gone.
+    script = """OMPI_MCA_plm_rsh_agent=$PWD/agent "$@" & until [ -e cut ]; do sleep 0.05; done
+        ip link set port2 down; wait $!; status=$?
+        while pgrep --runstates R,S,D --exact train >/dev/null; do sleep 0.1; done; exit $status"""
+    prefix = [*cluster, "sh", "-c", script, "sh"]
+    if "login" in started:
+        job = Job(ENDLESS, env=env, prefix=prefix, program=ROOT / "mpi_launch/hosts.sh")
+    else:
+        job = Job(ENDLESS, 2, prefix=[*prefix, "ip", "netns", "exec", "node1"])
+    with job:
+        job.wait_for("step 100/")
+        Path("cut").touch()
+        assert job.wait(20) not in (0, 2, 75)
     assert "error: stall: rank 1 on node2 does not answer" in job.output
 
 
