@@ -25,7 +25,7 @@ test:
 	scripts/setup build test
 	$(configure)
 	cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	ctest --test-dir $(BUILD) --parallel 2 --output-on-failure --no-tests=error
 
 faults: build
 	scripts/setup test

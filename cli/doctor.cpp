@@ -86,9 +86,10 @@ void check_output(const World& world, const fs::path& output) {
     close(descriptor);
     unlink(probe.c_str());
   }
-  if (!written)
+  if (!written) {
     throw InputError("cannot write to ", quote(folder.string()), ": ", std::strerror(reason),
                      ". Choose another --output folder.");
+  }
   world.print("output ", quote(output.string()), ": can be written, ", fs::space(folder).available >> 30U, " GB free");
 }
 

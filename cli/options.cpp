@@ -91,7 +91,7 @@ double Options::number(const std::string& name) {
 int64_t Options::integer(const std::string& name) {
   if (const auto exact = parse_integer(text(name))) return *exact;
   const double value = parse_number(text(name)).value_or(NAN);
-  if (!(value == std::floor(value) && std::abs(value) < 1e15)) refuse(name, "a whole number");
+  if (value != std::floor(value) || std::abs(value) >= 1e15) refuse(name, "a whole number");
   return static_cast<int64_t>(value);
 }
 

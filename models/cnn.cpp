@@ -44,7 +44,7 @@ class Cnn final : public Perceptron {
                options.fraction("dropout", 0));
   }
 
-  at::Tensor forward(const at::Tensor& samples) {
+  at::Tensor forward(const at::Tensor& samples) override {
     // With the channels last, convolution needs no reordering and pooling is vectorised.
     at::Tensor x =
         samples.reshape({samples.size(0), image_[0], image_[1], image_[2]}).to(at::MemoryFormat::ChannelsLast);

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <lockstep/models/model_options.h>
 #include <lockstep/runtime/error.h>
 
@@ -32,7 +34,7 @@ int64_t ModelOptions::size(const std::string& key, int64_t fallback) {
 
 double ModelOptions::fraction(const std::string& key, double fallback) {
   const double value = parse_number(take(key, concat(fallback))).value_or(-1);
-  if (!(value >= 0 && value < 1)) refuse(key, "from 0 to below 1");
+  if (!std::isfinite(value) || value < 0 || value >= 1) refuse(key, "from 0 to below 1");
   return value;
 }
 

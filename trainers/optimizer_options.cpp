@@ -8,13 +8,14 @@ namespace lockstep::detail {
 namespace {
 
 void require_at_least(double least, std::optional<double> value, const char* flag) {
-  if (value && !(*value >= least && std::isfinite(*value))) {
+  if (value && (!std::isfinite(*value) || *value < least)) {
     throw InputError(flag, " must be at least ", least, ", but is ", *value, ".");
   }
 }
 
 void require_fraction(std::optional<double> value, const char* flag) {
-  if (value && !(*value >= 0 && *value < 1)) throw InputError(flag, " must be from 0 to below 1, but is ", *value, ".");
+  if (value && (!std::isfinite(*value) || *value < 0 || *value >= 1))
+    throw InputError(flag, " must be from 0 to below 1, but is ", *value, ".");
 }
 
 void refuse_idle_settings(const OptimizerOptions& options) {

@@ -87,7 +87,8 @@ SplitRows split_groups(const Rows& rows, const HoldOut& how, const DataFile& fil
 }  // namespace
 
 SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
-  if (!(how.valid_fraction >= 0 && how.test_fraction >= 0 && how.valid_fraction + how.test_fraction < 1)) {
+  const bool in_range = how.valid_fraction >= 0 && how.test_fraction >= 0 && how.valid_fraction + how.test_fraction < 1;
+  if (!in_range) {
     throw InputError("--valid-fraction and --test-fraction must not be negative, and must add up to less than 1.");
   }
   if (how.valid_fraction == 0 && how.test_fraction == 0) return {.train = std::move(rows)};

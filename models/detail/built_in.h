@@ -9,7 +9,7 @@ Model make_cnn(ModelOptions& options, const ModelShape& shape);
 
 /// A module that maps the input `x` to scores, and never writes to its weights.
 template <class Module>
-Model scoring(std::shared_ptr<Module> module) {
+Model scoring(const std::shared_ptr<Module>& module) {
   return {.module = module,
           .forward = [module](const Batch& batch) { return ModelOutput{.scores = module->forward(batch.at("x"))}; },
           .leaves_weights_alone = true};

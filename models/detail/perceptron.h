@@ -8,7 +8,7 @@ namespace lockstep::detail {
 /// Linear layers, `layers.0` and on, with ReLU and then dropout between them. It flattens each sample.
 class Perceptron : public torch::nn::Module {
  public:
-  at::Tensor forward(const at::Tensor& samples) {
+  virtual at::Tensor forward(const at::Tensor& samples) {
     at::Tensor x = samples.flatten(1);
     for (size_t i = 0; i < layers_.size(); ++i) {
       if (i > 0) x = at::dropout(x.relu_(), dropout_, is_training());

@@ -110,7 +110,7 @@ TEST(HugeCollectives, PastTwoToTheThirtyOneElements) {
   const at::Tensor values = at::full({size}, world().rank() + 1, at::kByte);
   const auto all_are = [&](int value) {
     const std::span bytes(values.const_data_ptr<uint8_t>(), size);
-    return bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, size - 1) == 0;
+    return std::cmp_equal(bytes[0], value) && std::memcmp(bytes.data(), bytes.data() + 1, size - 1) == 0;
   };
   communicator.allreduce(values);
   EXPECT_TRUE(all_are(world().size() * (world().size() + 1) / 2));

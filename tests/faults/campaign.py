@@ -31,6 +31,7 @@ def disturb(job, chance):
     """Returns the name of the fault, or None if the job finished first."""
     number, rank, delay = chance.choice(FAULTS), chance.randrange(RANKS), chance.uniform(0, 0.4)
     if number != signal.SIGSTOP and chance.random() < 0.15:
+        wait_until(lambda: job.pid_of(rank))
         delay *= 4  # From the launch, so it may land while the checkpoint is being loaded.
     else:
         wait_until(lambda: "Length:" in job.output or job.process.poll() is not None)
@@ -53,6 +54,8 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     chance = random.Random(args.seed)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # If it were ignored here, the ranks would inherit that.
+    os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # No grace for the other ranks.
     folder = tempfile.mkdtemp(prefix="lockstep-faults-")
     os.chdir(folder)
     print(f"working in {folder}, which stays if anything fails", flush=True)

@@ -61,7 +61,7 @@ TEST(Checkpoints, ASnapshotIsOfItsMomentAndKeepsEveryType) {
     model.buffers.emplace_back(concat(type), (9 * noise({7}, 4)).to(type));
   }
   const TensorMap saved = model.mapped([](const at::Tensor& tensor) { return tensor.clone(); });
-  double infinite = -INFINITY;
+  double infinite = -HUGE_VAL;
   double tenth = 0.1;
   Checkpointer checkpointer(world(), {.folder = scratch / "saves", .shard_bytes = 16});
   checkpointer.add("model", model);

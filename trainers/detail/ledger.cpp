@@ -35,7 +35,7 @@ std::vector<double> read_back(const std::vector<at::Tensor>& scalars, Communicat
 }
 
 void Ledger::add(const Loss& loss, std::span<const int64_t> rows) {
-  if (!(loss.weight >= 0 && std::isfinite(loss.weight))) {
+  if (!std::isfinite(loss.weight) || loss.weight < 0) {
     throw Error("a loss's weight must be finite and not negative, but is ", loss.weight);
   }
   if (loss.weight == 0) return;
