@@ -31,6 +31,7 @@ struct Checkpointer::Parts {
   World& world;
   std::optional<detail::Claim> claim;
   std::shared_ptr<detail::CheckpointWriter> writer;  // The worker's while a save runs.
+  std::shared_ptr<detail::Snapshot> last_snapshot;   // The same.
   std::vector<Part> added;
   Settings settings;
   std::optional<int64_t> spared;
@@ -140,8 +141,10 @@ void Checkpointer::save(int64_t step) {
   const double started = detail::now_seconds();
   auto snapshot = std::make_shared<detail::Snapshot>(detail::Snapshot{
       .rank = world.rank(), .ranks = world.size(), .manifest = {.step = step, .settings = parts_->settings}});
+  if (const auto last = std::exchange(parts_->last_snapshot, snapshot)) snapshot->used_pieces = std::move(last->pieces);
   StateWriter state(*snapshot, "");
   for (const Parts::Part& part : parts_->added) part.save(state);
+  snapshot->used_pieces.clear();
   parts_->worker.submit(
       [writer = parts_->writer, snapshot, spared = parts_->spared, started, seconds = parts_->last_save_seconds] {
         try {

@@ -5,6 +5,7 @@
 #include <lockstep/io/detail/tensor_types.h>
 #include <lockstep/io/formats/encoding.h>
 #include <lockstep/io/state.h>
+#include <lockstep/runtime/detail/huge_pages.h>
 
 namespace lockstep {
 namespace {
@@ -13,6 +14,17 @@ void put_value(detail::Snapshot& snapshot, const std::string& name, detail::Valu
   if (!snapshot.manifest.values.emplace(name, std::move(value)).second) {
     throw Error("the checkpoint already has a value named ", quote(name));
   }
+}
+
+at::Tensor memory_for(detail::Snapshot& snapshot, const std::string& name, at::IntArrayRef sizes, at::ScalarType type) {
+  const std::vector<Piece>& used = snapshot.used_pieces[name];
+  const size_t index = snapshot.pieces[name].size();
+  if (index < used.size() && used[index].values.sizes() == sizes && used[index].values.scalar_type() == type) {
+    return used[index].values;
+  }
+  at::Tensor fresh = at::empty(sizes, at::TensorOptions(type));
+  detail::prefer_huge_pages(fresh.data_ptr(), fresh.nbytes());
+  return fresh;
 }
 
 template <class Type>
@@ -59,7 +71,7 @@ void StateWriter::put_sharded(const std::string& name, at::IntArrayRef sizes, at
   }
   for (const auto& [offset, values] : mine) {
     if (values.numel() == 0) continue;
-    const at::Tensor copy = at::empty(values.sizes(), at::TensorOptions(type));
+    const at::Tensor copy = memory_for(*snapshot_, full_name, values.sizes(), type);
     snapshot_->pieces[full_name].push_back({.offset = offset, .values = copy.copy_(values.detach())});
   }
 }

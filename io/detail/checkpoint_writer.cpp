@@ -153,9 +153,10 @@ void write_shards(const fs::path& folder, Manifest& manifest, Catalogue& catalog
       std::vector<HeldPiece>& pieces = catalogue[tensors[i].name];
       require_covered(tensors[i].name, manifest.tensors.at(tensors[i].name), pieces);
       for (const HeldPiece& piece : pieces) filler.write(file, offsets[i], piece);
+      file.start_sync();
     }
-    file.sync();
     manifest.shards.push_back({.bytes = file.size(), .checksum = checksum_of_file(path)});
+    file.sync();
   }
 }
 

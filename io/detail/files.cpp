@@ -114,6 +114,8 @@ void File::sync() const {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
 }
 
+void File::start_sync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 void sync_path(const fs::path& path) { File(path.empty() ? "." : path, O_RDONLY).sync(); }
 
 void replace_file(const fs::path& path, const std::function<void(const fs::path&)>& write) {

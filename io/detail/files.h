@@ -34,6 +34,8 @@ class File {
   void append(std::string_view bytes) const;
   /// Returns once the content, or for a folder its list of names, is on the disk.
   void sync() const;
+  /// Lets the disk begin on what is written so far. It promises nothing; `sync` reports any failure.
+  void start_sync() const;
 
  private:
   [[noreturn]] void fail(const char* action) const;

@@ -16,6 +16,8 @@ struct Snapshot {
   int ranks = 1;
   Manifest manifest;  ///< Complete on rank 0, but for the shards.
   std::map<std::string, std::vector<Piece>> pieces;
+  /// The last snapshot's, to copy into: faulting in fresh memory takes several times as long as the copy.
+  std::map<std::string, std::vector<Piece>> used_pieces;
 };
 
 /// A verified checkpoint, whose manifest every rank has.
