@@ -48,24 +48,29 @@ class Messages {
   int after(int distance) const { return (comm_.rank() + distance) % comm_.size(); }
   int before(int distance) const { return after(comm_.size() - distance); }
 
+  // A short tensor goes whole to everyone, which saves a round. Both ways add in rank order, as shared memory does,
+  // so a run keeps its bits when the back end changes.
   void allreduce(const Operation& operation) {
-    constexpr size_t latency_bound_bytes = size_t{16} << 10U;
+    constexpr size_t latency_bound_bytes = size_t{64} << 10U;
     const at::Tensor& tensor = operation.input;
-    if (tensor.nbytes() > latency_bound_bytes) {
+    const size_t bytes = tensor.nbytes();
+    if (bytes * static_cast<size_t>(comm_.size()) > latency_bound_bytes) {
       const Parts parts(static_cast<size_t>(tensor.numel()), comm_.size());
       reduce_parts(operation, operation.out() + (parts.begin(comm_.rank()) * tensor.itemsize()));
       share_parts(tensor);
       return;
     }
-    const at::Tensor wide = at::isReducedFloatingType(tensor.scalar_type()) ? tensor.to(at::kFloat) : tensor;
-    const Reduce pairwise = operation.reduce == Reduce::mean ? Reduce::sum : operation.reduce;
-    fold_over_ranks(comm_, {static_cast<std::byte*>(wide.data_ptr()), wide.nbytes()},
-                    [&](const std::byte* lower, const std::byte* higher, std::byte* result) {
-                      reduce_into(result, std::array{lower, higher}, static_cast<size_t>(wide.numel()),
-                                  wide.scalar_type(), pairwise);
-                    });
-    if (operation.reduce == Reduce::mean) wide.div_(comm_.size());
-    if (!wide.is_same(tensor)) tensor.copy_(wide);
+    inbox_.resize(std::max(inbox_.size(), latency_bound_bytes));
+    std::vector<const std::byte*> sources(static_cast<size_t>(comm_.size()), operation.in());
+    Transfers transfers(comm_);
+    for (int distance = 1; distance < comm_.size(); ++distance) {
+      std::byte* slot = inbox_.data() + (static_cast<size_t>(distance) * bytes);
+      sources[static_cast<size_t>(before(distance))] = slot;
+      transfers.receive(before(distance), slot, bytes);
+      transfers.send(after(distance), operation.in(), bytes);
+    }
+    transfers.wait();
+    reduce_into(operation.out(), sources, static_cast<size_t>(tensor.numel()), tensor.scalar_type(), operation.reduce);
   }
 
   // Goes in rounds, so that the inbox stays small however long the tensor is.

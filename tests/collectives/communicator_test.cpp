@@ -83,6 +83,17 @@ TEST(Collectives, EveryRankGetsTheSameBits) {
   }
 }
 
+TEST(Collectives, BothCpuBackEndsGiveTheSameBits) {
+  Communicator messages(world(), Transport::mpi);
+  Communicator memory(world(), Transport::shared_memory);
+  for (const int64_t size : {50, 100'001}) {
+    const std::array sums{noise({size}, world().rank()), noise({size}, world().rank())};
+    messages.allreduce(sums[0]);
+    memory.allreduce(sums[1]);
+    EXPECT_TRUE(same_bits(sums[0], sums[1]));
+  }
+}
+
 TEST(Collectives, StartedExchangesWorkInPlace) {
   Communicator communicator(world());
   const int64_t stretch = int64_t{1000} * world().size();
