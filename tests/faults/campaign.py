@@ -55,7 +55,7 @@ def main():
     args = parser.parse_args()
     chance = random.Random(args.seed)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # If it were ignored here, the ranks would inherit that.
-    os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # No grace for the other ranks.
+    os.environ.update(OMPI_MCA_odls_base_sigkill_timeout="0")  # No grace for the other ranks.
     folder = tempfile.mkdtemp(prefix="lockstep-faults-")
     os.chdir(folder)
     print(f"working in {folder}, which stays if anything fails", flush=True)
