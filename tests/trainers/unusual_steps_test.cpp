@@ -51,7 +51,7 @@ void expect_plain_batch_norm(std::vector<int64_t> local_sizes, bool flat) {
   for (const at::Tensor& parameter : norm->parameters()) communicator.allreduce(parameter.grad());
 
   EXPECT_TRUE(close(outputs, mine(expected)));
-  EXPECT_TRUE(close(local.grad(), mine(joined.grad())));
+  EXPECT_TRUE(close(local.grad(), mine(joined.grad()), 1e-8));  // Two close samples magnify rounding.
   EXPECT_TRUE(close(norm->weight.grad(), reference->weight.grad()));
   EXPECT_TRUE(close(norm->bias.grad(), reference->bias.grad()));
   EXPECT_TRUE(close(norm->running_mean, reference->running_mean));
