@@ -43,9 +43,10 @@ format:
 bench:
 	scripts/setup build bench
 	$(configure)
-	cmake --build $(BUILD) --target update_bench safety_bench
+	cmake --build $(BUILD) --target update_bench safety_bench load_bench train
 	.venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench
+	.venv/bin/python benchmarks/loading.py --build $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,10 +1,15 @@
 lockstep_layer(PRECOMPILE tensor SOURCES
   arguments.cpp
   config_file.cpp
+  data_flags.cpp
   doctor.cpp
   inspect.cpp
+  model_choice.cpp
   option_table.cpp
   options.cpp
+  predict.cpp
+  prediction_table.cpp
+  task_kind.cpp
   train.cpp
   translate.cpp)
 target_link_libraries(lockstep_cli PUBLIC lockstep_models PRIVATE Boost::program_options yaml-cpp::yaml-cpp)

@@ -66,10 +66,13 @@ std::string for_shell(const std::string& word) {
 }  // namespace
 
 GivenOptions parse_arguments(const std::vector<std::string>& words) {
+  const std::set<std::string> take_files{"train", "valid", "test", "train-labels", "valid-labels", "test-labels"};
   GivenOptions given;
+  std::string previous;
   for (const po::option& option : tokenise(words)) {
-    const std::string& name = option.string_key;
-
+    // The shell makes several words of a pattern.
+    const std::string name = option.string_key.empty() && take_files.contains(previous) ? previous : option.string_key;
+    previous = name;
     if (name.empty()) {
       throw InputError("unexpected argument ", quote(option.original_tokens.at(0)),
                        ". Every option starts with --, as in --train FILE; see --help.");
@@ -82,11 +85,9 @@ GivenOptions parse_arguments(const std::vector<std::string>& words) {
     }
     const std::string value = option.value.empty() ? "true" : option.value.front();
     if (value.empty() || value.starts_with("--")) throw InputError("--", name, " needs a value. See --help.");
-    // A later value overrules an earlier one, but with these it would look as if it added to it.
-    if (given.contains(name) && (name == "train" || name == "valid" || name == "test" || name == "input")) {
-      throw InputError("--", name, " is given twice. ",
-                       name == "input" ? "Separate the names with commas." : "It takes one file.");
-    }
+    // A later value overrules an earlier one, but here it would look as if it added to it.
+    if (given.contains(name) && name == "input")
+      throw InputError("--input is given twice. Separate the names with commas.");
     given[name].push_back({.text = value, .place = concat("--", name)});
   }
   return given;
@@ -110,6 +111,8 @@ std::string help_text() {
   return concat(
       "Usage: mpirun -np N train [options]\n"
       "       mpirun -np N train doctor [options]    check the ranks, the network and the output folder\n"
+      "       mpirun -np N train predict RUN FILE... --output FILE.csv|FILE.h5 [options]\n"
+      "       train inspect FILE [options]    show how a data file will be read\n"
       "       train inspect PATH [--export FILE [--part NAME]]    list and verify checkpoints or weights\n"
       "\nWith no options it trains on the built-in handwritten digits. Defaults are in brackets.\n",
       describe_options());

@@ -1,5 +1,6 @@
 #include <yaml-cpp/yaml.h>
 
+#include <lockstep/cli/arguments.h>
 #include <lockstep/cli/config_file.h>
 #include <lockstep/cli/option_table.h>
 #include <lockstep/io/text_file.h>
@@ -74,6 +75,13 @@ GivenOptions read_config_file(const std::string& path) {
     if (!values.empty()) given[key] = std::move(values);
   }
   return given;
+}
+
+Options read_options(const std::vector<std::string>& words) {
+  GivenOptions typed = parse_arguments(words);
+  const auto config = typed.extract("config");
+  if (config && config.mapped().size() > 1) throw InputError("--config is given twice. Put all the keys in one file.");
+  return {std::move(typed), config ? read_config_file(config.mapped().front().text) : GivenOptions()};
 }
 
 }  // namespace lockstep::cli

@@ -1,7 +1,10 @@
 #include <algorithm>
 
 #include <lockstep/cli/arguments.h>
+#include <lockstep/cli/config_file.h>
+#include <lockstep/cli/data_flags.h>
 #include <lockstep/cli/inspect.h>
+#include <lockstep/cli/model_choice.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/inspection.h>
 
@@ -48,11 +51,53 @@ void export_weights(const World& world, const std::filesystem::path& source, con
   world.print("Wrote ", counted(std::ssize(weights.tensors), "tensor"), " to ", quote(target.string()), ".");
 }
 
+// A safetensors file of samples has an `x`, or flags that say what it has.
+bool holds_weights(const std::filesystem::path& path, bool has_flags) {
+  const std::optional<std::vector<std::string>> names = safetensors_names(path);
+  const auto is_input = [](const std::string& name) { return lowercase(name) == "x" || name == "input_ids"; };
+  return names && !has_flags && std::ranges::none_of(*names, is_input);
+}
+
+std::string shortened(const std::vector<std::string>& names) {
+  constexpr size_t most = 12;
+  if (names.size() <= most) return printable(join(names));
+  return concat(printable(join(std::span(names).first(most))), " and ", names.size() - most, " more");
+}
+
+void inspect_data(std::vector<std::string> words) {
+  words.insert(words.begin(), "--train");
+  Options options = read_options(words);
+  const TaskKind kind = task_kind(options);
+  ModelChoice model(options, kind);
+  DataOptions how = data_options(options, kind);
+  World world({.device = DeviceChoice::cpu});
+  const SlowPhase phase("inspecting");
+  world.print(on_main(world, [&] { return join(describe_fields(how), "\n"); }));
+  world.print("\nWith --task ", options.text("task"), " and --model ", printable(options.text("model")), ":");
+  try {
+    model.ask_of(how);
+    const Data data = load_data(world, how);
+    const Preprocessing& learnt = data.preprocessing;
+    world.print("  ", describe_data(data, kind), "\n  inputs: ", shortened(learnt.inputs));
+    if (!learnt.class_names.empty()) world.print("  classes: ", shortened(learnt.class_names));
+    if (!learnt.vocabulary.empty()) world.print("  vocabulary: ", shortened(learnt.vocabulary));
+  } catch (const InputError& error) {
+    world.print("  training would stop: ", error.what());
+  }
+}
+
 }  // namespace
 
 void inspect(const std::vector<std::string>& words) {
   constexpr const char* usage = "usage: train inspect PATH [--export FILE.safetensors [--part model|best|NAME]]";
   if (words.empty() || words.front().starts_with("--")) throw InputError(usage);
+  const std::filesystem::path path = words.front();
+  const bool exports = std::ranges::any_of(
+      words, [](const std::string& word) { return word.starts_with("--export") || word.starts_with("--part"); });
+  if (!exports && !std::filesystem::is_directory(path) && !holds_weights(path, words.size() > 1)) {
+    inspect_data(words);
+    return;
+  }
   std::map<std::string, std::string> flags =
       parse_subcommand({words.begin() + 1, words.end()}, {"export", "part"}, usage);
   if (flags.contains("part") && !flags.contains("export"))
@@ -63,11 +108,11 @@ void inspect(const std::vector<std::string>& words) {
   const SlowPhase phase("inspecting");
   on_main(world, [&] {
     if (flags.contains("export")) {
-      export_weights(world, words.front(), flags.at("part"), flags.at("export"));
-    } else if (std::filesystem::is_directory(words.front())) {
-      list_checkpoints(world, words.front());
+      export_weights(world, path, flags.at("part"), flags.at("export"));
+    } else if (std::filesystem::is_directory(path)) {
+      list_checkpoints(world, path);
     } else {
-      list_weights(world, words.front());
+      list_weights(world, path);
     }
     return "";
   });

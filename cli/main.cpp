@@ -2,6 +2,7 @@
 #include <lockstep/cli/config_file.h>
 #include <lockstep/cli/doctor.h>
 #include <lockstep/cli/inspect.h>
+#include <lockstep/cli/predict.h>
 #include <lockstep/cli/train.h>
 #include <lockstep/io/inspection.h>
 #include <lockstep/runtime/signals.h>
@@ -10,13 +11,6 @@ namespace {
 
 using namespace lockstep;
 
-cli::Options read_options(const std::vector<std::string>& words) {
-  cli::GivenOptions typed = cli::parse_arguments(words);
-  const auto config = typed.extract("config");
-  if (config && config.mapped().size() > 1) throw InputError("--config is given twice. Put all the keys in one file.");
-  return {std::move(typed), config ? cli::read_config_file(config.mapped().front().text) : cli::GivenOptions()};
-}
-
 void dispatch(const std::string& program, const std::vector<std::string>& words) {
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
   const std::string first = words.empty() ? "" : words.front();
@@ -24,12 +18,14 @@ void dispatch(const std::string& program, const std::vector<std::string>& words)
     World({.device = DeviceChoice::cpu}).print(has("--version") ? library_versions() : cli::help_text());
   } else if (first == "inspect") {
     cli::inspect({words.begin() + 1, words.end()});
+  } else if (first == "predict") {
+    cli::predict({words.begin() + 1, words.end()});
   } else if (first == "doctor") {
-    cli::doctor(read_options({words.begin() + 1, words.end()}));
+    cli::doctor(cli::read_options({words.begin() + 1, words.end()}));
   } else {
     // From the start, so that an early signal is kept until there is something to save; and to the very end.
     static const LeaveOnSignal leave_on_signal;
-    cli::train(read_options(words), program, words);
+    cli::train(cli::read_options(words), program, words);
   }
 }
 

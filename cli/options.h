@@ -30,6 +30,9 @@ class Options {
   /// Changes an option's default.
   void assume(const std::string& name, const std::string& value) { assumed_[name] = value; }
 
+  /// Replaces what `resolved` has for an option.
+  void resolve(const std::string& name, const std::string& value) { resolved_[name] = value; }
+
   std::string text(const std::string& name);
   std::string path(const std::string& name);
   std::vector<Given> repeated(const std::string& name);

@@ -1,7 +1,12 @@
+#include <cmath>
+
 #include <lockstep/cli/arguments.h>
+#include <lockstep/cli/data_flags.h>
+#include <lockstep/cli/model_choice.h>
 #include <lockstep/cli/train.h>
 #include <lockstep/cli/translate.h>
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/models/tasks.h>
 #include <lockstep/trainers/trainer.h>
 
 namespace lockstep::cli {
@@ -30,7 +35,9 @@ std::optional<Preprocessing> inherited_preprocessing(World& world, const Initial
   Preprocessing inherited = Preprocessing::from_text(saved);
   if (!data.label.empty()) inherited.label = data.label;
   if (!data.inputs.empty()) inherited.inputs = data.inputs;
-  const std::string normalize = inherited.scaling.mean.empty() ? "none" : "standard";
+  if (!inherited.tokens.empty()) return inherited;
+  const std::string normalize =
+      inherited.per_sample ? "per-sample" : (inherited.scaling.mean.empty() ? "none" : "standard");
   options.assume("normalize", normalize);
   if (options.text("normalize") != normalize) {
     throw InputError(quote(initial.source), " was trained with --normalize ", normalize,
@@ -42,7 +49,26 @@ std::optional<Preprocessing> inherited_preprocessing(World& world, const Initial
 // Tries each metric on scores of the right shape, so that one that cannot work fails now and not after training.
 void rehearse(const std::vector<Metric>& metrics, const TaskKind& task, int64_t outputs) {
   const at::Tensor scores = at::zeros({2, outputs});
-  for (const Metric& each : metrics) each(scores, task.target == Target::classes ? at::zeros({2}, at::kLong) : scores);
+  const bool like_scores =
+      task.target == Target::values || task.target == Target::label_sets || task.target == Target::inputs;
+  for (const Metric& each : metrics) each(scores, like_scores ? scores : at::zeros({2}, at::kLong));
+}
+
+enum class Predictions : uint8_t { automatic, always, never };
+
+// Rank 0 gathers them all, and a score for each of a large vocabulary at each token is soon more than it can hold.
+bool writes_predictions(const World& world, Predictions asked, const Data& data, const ModelShape& shape) {
+  constexpr double most_bytes = 1 << 30;
+  if (asked != Predictions::automatic) return asked == Predictions::always;
+  const int64_t samples = std::max(data.valid ? data.valid->size() : 0, data.test ? data.test->size() : 0);
+  const int64_t tokens = shape.scores_each_token() && shape.target != Target::next_item ? shape.sample.front() : 1;
+  const double bytes =
+      4 * static_cast<double>(samples) * static_cast<double>(tokens) * static_cast<double>(shape.outputs);
+  if (bytes > most_bytes) {
+    world.print("The predictions would take up to ", std::ceil(bytes / most_bytes),
+                " GB, and are written only with --predictions always.");
+  }
+  return bytes <= most_bytes;
 }
 
 void require_batch_norm(const Task& task) {
@@ -67,59 +93,46 @@ void record_settings(const Options& options, const ModelOptions& model, const Pr
   output.metadata[Preprocessing::metadata_key] = preprocessing.to_text();
 }
 
-void describe(const World& world, const Data& data, Target target) {
-  const auto size = [](const DataPointer& part) { return part ? part->size() : 0; };
-  const Preprocessing& learnt = data.preprocessing;
-  const std::string outputs =
-      target == Target::classes ? concat(learnt.outputs, " classes") : counted(learnt.outputs, "target");
-  world.print("Data:    ", size(data.train), " training, ", size(data.valid), " validation and ", size(data.test),
-              " test samples of shape [", join(learnt.sample_shape), "]; ", outputs, " from ", quote(learnt.label));
-}
-
 }  // namespace
 
 void train(Options options, const std::string& program, const std::vector<std::string>& words) {
   const TaskKind kind = task_kind(options);
   TrainerOptions trainer_choices = trainer_options(options, kind);
-  DataOptions data_choices = data_options(options, kind, trainer_choices);
-  const ModelOptions::Values model_values = model_option_values(options);
-  ModelOptions model_choices(model_values);
-  if (kind.target == Target::classes && model_values.contains("classes"))
-    data_choices.classes = model_choices.size("classes", 0);
-  const std::string model_name = options.text("model");
+  ModelChoice model_choice(options, kind);
+  DataOptions data_choices = data_options(options, kind);
   const InitialWeights initial = initial_weights(options);
   const WorldOptions world_choices = world_options(options);
-  const auto level = options.choice<Level>(
-      "log-level",
-      {{"debug", Level::debug}, {"info", Level::info}, {"warning", Level::warning}, {"error", Level::error}});
+  const Level level = console_level(options);
+  const auto predictions = options.choice<Predictions>(
+      "predictions",
+      {{"auto", Predictions::automatic}, {"always", Predictions::always}, {"never", Predictions::never}});
   options.refuse_unused();
 
   World world(world_choices);
-  set_console_level(world.is_main() ? level : Level::error);  // All ranks read the data, and would warn alike.
+  set_console_level(world.is_main() ? level : Level::error);  // Every node reads the data, and would warn alike.
+  model_choice.ask_of(data_choices);
   data_choices.preprocessing = inherited_preprocessing(world, initial, data_choices, options);
-  const Data data = [&] {
-    const SlowPhase phase("loading the data");
-    return load_data(data_choices);
-  }();
+  const Data data = load_data(world, data_choices);
   set_console_level(level);
-  rehearse(trainer_choices.metrics, kind, data.preprocessing.outputs);
 
   world.seed(derive_seed(trainer_choices.loader.seed, Stream::model));
-  const Model model = make_model(model_name, model_choices,
-                                 {.sample = data.preprocessing.sample_shape, .outputs = data.preprocessing.outputs});
-  SupervisedTask task(model, kind.objective);
-  if (trainer_choices.sync_batch_norm) require_batch_norm(task);
+  const Model model = model_choice.build(data.preprocessing);
+  const ModelShape shape = model_choice.shape(data.preprocessing);
+  rehearse(trainer_choices.metrics, kind, shape.outputs);
+  const std::unique_ptr<Task> task = make_task(model, kind.target);
+  if (trainer_choices.sync_batch_norm) require_batch_norm(*task);
   trainer_choices.optimizer.share_weights = model.leaves_weights_alone;
-  record_settings(options, model_choices, data.preprocessing, trainer_choices.output);
+  trainer_choices.evaluation.write_predictions = writes_predictions(world, predictions, data, shape);
+  record_settings(options, model_choice.options(), data.preprocessing, trainer_choices.output);
   trainer_choices.output.resume_command = [&](const std::filesystem::path& output) {
     return resume_command(program, words, world.size(), output);
   };
 
-  Trainer trainer(world, task, std::move(trainer_choices));
+  Trainer trainer(world, *task, std::move(trainer_choices));
   if (!initial.source.empty()) {
-    world.print("Weights: ", load_weights(world, task.weights(), initial.source, initial.how).summary());
+    world.print("Weights: ", load_weights(world, task->weights(), initial.source, initial.how).summary());
   }
-  describe(world, data, kind.target);
+  world.print("Data:    ", describe_data(data, kind));
   trainer.fit(data.train, data.valid, data.test);
 }
 

@@ -150,61 +150,7 @@ OutputOptions output_options(Options& options) {
               "tracker", {{"none", {}}, {"tensorboard", {tensorboard_tracker()}}})};
 }
 
-HoldOut hold_out(Options& options, uint64_t seed) {
-  using Method = HoldOut::Method;
-  if (!options.given("train")) {
-    options.assume("split", "every-nth");
-    if (!options.given("test")) options.assume("test-fraction", "0.2");
-  }
-  HoldOut chosen{.valid_fraction = options.number("valid-fraction"),
-                 .test_fraction = options.number("test-fraction"),
-                 .seed = seed};
-  if (chosen.valid_fraction == 0 && chosen.test_fraction == 0) return chosen;
-  const std::string how = options.text("split");
-  constexpr std::string_view group = "group:";
-  if (how.starts_with(group)) chosen.group_field = how.substr(group.size());
-  chosen.method = how.starts_with(group) ? Method::group
-                                         : options.choice<Method>("split", {{"random", Method::random},
-                                                                            {"every-nth", Method::every_nth},
-                                                                            {"tail", Method::tail},
-                                                                            {"group:FIELD", Method::group}});
-  return chosen;
-}
-
-ReadOptions read_options(Options& options) {
-  ReadOptions chosen{
-      .decimal_mark = options.choice<std::optional<char>>("decimal", {{"auto", {}}, {"point", '.'}, {"comma", ','}})};
-  if (options.text("header") != "auto") chosen.header = options.flag("header");
-  options.respell("delimiter", {"\t", "\\t"}, "tab");
-  const std::string delimiter = options.text("delimiter");
-  if (delimiter == "auto") return chosen;
-  if (delimiter != "tab" && (delimiter.size() != 1 || delimiter == "\"" || delimiter != printable(delimiter))) {
-    options.refuse("delimiter", "one character, or tab");
-  }
-  chosen.delimiter = delimiter == "tab" ? '\t' : delimiter.front();
-  return chosen;
-}
-
-DataSource source(Options& options, const std::string& split) {
-  DataSource chosen{.file = options.path(split)};
-  if (!chosen.file.empty()) chosen.idx_labels = options.path(split + "-labels");
-  return chosen;
-}
-
 }  // namespace
-
-TaskKind task_kind(Options& options) {
-  return options.choice<TaskKind>("task", {{"classify",
-                                            {.target = Target::classes,
-                                             .objective = cross_entropy,
-                                             .default_metrics = "accuracy",
-                                             .metric_families = {MetricFamily::classification, MetricFamily::ranking}}},
-                                           {"regress",
-                                            {.target = Target::values,
-                                             .objective = squared_error,
-                                             .default_metrics = "rmse,mae,r2",
-                                             .metric_families = {MetricFamily::regression}}}});
-}
 
 WorldOptions world_options(Options& options) {
   constexpr int64_t most = 4096;
@@ -238,29 +184,25 @@ ModelOptions::Values model_option_values(Options& options) {
   return values;
 }
 
-DataOptions data_options(Options& options, const TaskKind& task, const TrainerOptions& trainer) {
-  return {.train = source(options, "train"),
-          .valid = source(options, "valid"),
-          .test = source(options, "test"),
-          .read = read_options(options),
-          .hold_out = hold_out(options, trainer.loader.seed),
-          .label = options.text("label"),
-          .inputs = split(options.text("input")),
-          .target = task.target,
-          .missing = options.choice<Missing>(
-              "missing", {{"refuse", Missing::refuse}, {"drop", Missing::drop_row}, {"zero", Missing::zero}}),
-          .normalize = options.choice<bool>("normalize", {{"standard", true}, {"none", false}}),
-          .type = storage_type(trainer.precision)};
+Precision chosen_precision(Options& options) {
+  options.respell("precision", {"no", "false"}, "fp32");  // As Accelerate's files have it.
+  return options.choice<Precision>(
+      "precision",
+      {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp16", Precision::fp16}, {"fp64", Precision::fp64}});
+}
+
+Level console_level(Options& options) {
+  return options.choice<Level>(
+      "log-level",
+      {{"debug", Level::debug}, {"info", Level::info}, {"warning", Level::warning}, {"error", Level::error}});
 }
 
 TrainerOptions trainer_options(Options& options, const TaskKind& task) {
-  options.respell("precision", {"no", "false"}, "fp32");  // As Accelerate's files have it.
-  const auto precision = options.choice<Precision>(
-      "precision",
-      {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp16", Precision::fp16}, {"fp64", Precision::fp64}});
+  const Precision precision = chosen_precision(options);
   if (options.integer("prefetch") < 0) options.refuse("prefetch", "0 or more");
 
-  const bool validates = options.given("valid") || options.number("valid-fraction") > 0;
+  const bool validates =
+      options.given("valid") || options.number("valid-fraction") > 0 || task.target == Target::next_item;
   const bool evaluates =
       validates || options.given("test") ||
       (options.given("test-fraction") ? options.number("test-fraction") > 0 : !options.given("train"));

@@ -17,6 +17,9 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(xxHash_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(xxHash_LIBRARY xxhash REQUIRED)
+# libzip's own CMake package fails unless its command-line tools are installed too.
+find_path(libzip_INCLUDE_DIR zip.h REQUIRED)
+find_library(libzip_LIBRARY zip REQUIRED)
 
 # yaml-cpp's target gained its namespace in 0.8.
 if(NOT TARGET yaml-cpp::yaml-cpp)

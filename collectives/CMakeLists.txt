@@ -4,6 +4,8 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   ranks.cpp
   detail/agreement.cpp
   detail/mpi_backend.cpp
+  detail/node_share.cpp
+  detail/outcome.cpp
   detail/reduce_kernel.cpp
   detail/shared_memory_backend.cpp
   detail/shared_segment.cpp

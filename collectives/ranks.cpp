@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <lockstep/collectives/communicator.h>
+#include <lockstep/collectives/detail/outcome.h>
 #include <lockstep/collectives/ranks.h>
 
 namespace lockstep {
@@ -54,27 +55,7 @@ std::string broadcast_bytes(World& world, std::string bytes, int root) {
 }
 
 std::string on_main(World& world, const std::function<std::string()>& work) {
-  constexpr char succeeded = 's';
-  constexpr char bad_input = 'i';
-  constexpr char failed = 'f';
-  std::string outcome;
-  if (world.is_main()) {
-    try {
-      outcome = work() + succeeded;
-    } catch (const InputError& error) {
-      outcome = concat(error.what(), bad_input);
-    } catch (const c10::Error& error) {
-      outcome = concat(error.what_without_backtrace(), failed);
-    } catch (const std::exception& error) {
-      outcome = concat(error.what(), failed);
-    }
-  }
-  outcome = broadcast_bytes(world, std::move(outcome));
-  const char verdict = outcome.back();
-  outcome.pop_back();
-  if (verdict == bad_input) throw InputError(outcome);
-  if (verdict == failed) throw Error(outcome);
-  return outcome;
+  return detail::result_of(broadcast_bytes(world, world.is_main() ? detail::outcome_of(work) : ""));
 }
 
 void agree_flags(World& world) {

@@ -13,7 +13,7 @@
 int main(int argc, char** argv) {
   namespace nn = torch::nn;
   lockstep::World world;
-  const lockstep::Data digits = lockstep::load_data({.hold_out = {.test_fraction = 0.2}});
+  const lockstep::Data digits = lockstep::load_data(world, {.hold_out = {.test_fraction = 0.2}});
   world.seed(0);
   nn::Sequential model(nn::Linear(64, 128), nn::ReLU(), nn::Dropout(0.1), nn::Linear(128, 10));
 

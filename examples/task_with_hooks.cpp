@@ -58,7 +58,7 @@ class SmoothedLoss : public Callback {
 int main(int argc, char** argv) {
   World world;
   const std::filesystem::path folder = argc > 1 ? argv[1] : "runs/task_with_hooks";
-  const Data digits = load_data({.hold_out = {.valid_fraction = 0.2}, .normalize = false});
+  const Data digits = load_data(world, {.hold_out = {.valid_fraction = 0.2}, .normalize = Normalize::none});
   for (const uint64_t seed : {1, 2}) {
     world.seed(seed);
     Autoencode task;

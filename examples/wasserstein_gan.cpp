@@ -53,7 +53,7 @@ class Gan : public Task {
 int main(int argc, char** argv) {
   World world;
   const Precision precision = argc > 3 ? Precision::fp64 : Precision::fp32;
-  const Data digits = load_data({.normalize = false, .type = storage_type(precision)});
+  const Data digits = load_data(world, {.normalize = Normalize::none, .type = storage_type(precision)});
   world.seed(0);
   Gan gan;
   const OptimizerOptions adam{.algorithm = Algorithm::adam, .lr = 1e-3, .beta1 = 0.5, .beta2 = 0.9};

@@ -1,22 +1,36 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 
-#include <lockstep/io/data_file.h>
+#include <lockstep/io/data_source.h>
 #include <lockstep/io/dataset.h>
 #include <lockstep/io/preprocessing.h>
+#include <lockstep/runtime/world.h>
 
-// From users' files to data sets whose batches have an input `x` and a target `y`.
+// From users' files to data sets. Their batches have an input `x` and a target `y`. Sequences are padded to the
+// batch's longest: `mask` is true where `x` has a token, and targets for each token are padded with -100.
 namespace lockstep {
 
-/// A label that counts for no loss and no metric.
-inline constexpr int64_t ignored_label = -100;
-
-enum class Target : uint8_t { classes, values };
+enum class Target : uint8_t {
+  classes,
+  values,
+  /// Any number of classes for each sample, as zeros and ones.
+  label_sets,
+  /// A class for each token.
+  tags,
+  next_token,
+  /// The rows are events: a user, an item and a time. In training `y` is the item after each of `x`. In evaluation it
+  /// is the one item held out, and `seen` lists all the user's earlier ones.
+  next_item,
+  /// The input itself.
+  inputs,
+};
 
 enum class Missing : uint8_t { refuse, drop_row, zero };
+
+/// `per_sample` standardises each sample along its last dimension, as suits recordings whose offset drifts.
+enum class Normalize : uint8_t { standard, per_sample, none };
 
 /// Which rows of the training file are set aside. Fractions are of the whole file.
 struct HoldOut {
@@ -30,9 +44,27 @@ struct HoldOut {
   uint64_t seed = 42;
 };
 
-struct DataSource {
-  std::filesystem::path file;
-  std::filesystem::path idx_labels;
+/// What a model asks of its input.
+struct ModelNeeds {
+  enum class Form : uint8_t {
+    /// Numbers of one shape. Tokens come one-hot, padded to one length.
+    numbers,
+    /// Any length, of vectors or of token ids. Rows of whole numbers are taken for ids.
+    sequences,
+    token_ids,
+  };
+
+  Form form = Form::numbers;
+  /// Sequences must be padded to exactly this length.
+  std::optional<int64_t> length;
+  /// A language model that wants each token's own id as its label, and shifts the labels itself.
+  bool shifts_labels = false;
+  /// It came with a tokenizer, so text is not cut into tokens unasked.
+  bool has_own_tokens = false;
+  /// The field that becomes `x`, if the file has it.
+  std::string main_input;
+  /// Fields that reach the batch as `input/NAME`, unscaled.
+  std::vector<std::string> more_inputs;
 };
 
 struct DataOptions {
@@ -40,16 +72,28 @@ struct DataOptions {
   DataSource train, valid, test;
   ReadOptions read;
   HoldOut hold_out;
-  /// By default `label`, `labels` or `y`. Regression takes several, separated by commas.
+  /// By default `label`, `labels` or `y`. Values and label sets take several, separated by commas.
   std::string label;
-  /// By default `x`, or all other columns.
+  /// By default `x`, or all other columns. For `next_item`, the user, the item and the time.
   std::vector<std::string> inputs;
   Target target = Target::classes;
-  /// By default one more than the highest label in the training file.
+  ModelNeeds needs;
+  /// By default one more than the highest label, or token id, in the training file.
   std::optional<int64_t> classes;
+  std::optional<int64_t> vocabulary;
+  /// `characters`, `words`, `kmer:K` or `ids`. By default text is cut into characters.
+  std::string tokens;
+  /// Longer sequences are cut, and unbroken text is cut into windows of this length.
+  std::optional<int64_t> max_length;
+  /// What rows of token ids are padded with: by default what the file is padded with, or 0.
+  std::optional<int64_t> pad_token;
   Missing missing = Missing::refuse;
-  bool normalize = true;
+  /// Takes log(1 + x) before scaling, as suits counts.
+  bool log1p = false;
+  Normalize normalize = Normalize::standard;
   at::ScalarType type = at::kFloat;
+  /// A field with more bytes than this stays in its file, where the format allows, and is read as needed.
+  int64_t in_memory_bytes = int64_t{256} << 20;
   /// A trained model's, to use in place of fitting anew.
   std::optional<Preprocessing> preprocessing;
 };
@@ -60,6 +104,21 @@ struct Data {
   Preprocessing preprocessing;
 };
 
-Data load_data(const DataOptions& options);
+/// Each node's first rank reads the files, and its ranks share what is kept in memory. Collective.
+Data load_data(World& world, const DataOptions& options = {});
+
+struct Unlabelled {
+  std::shared_ptr<const Dataset> samples;
+  /// Each sample's row in the files, from 0.
+  at::Tensor rows;
+  /// For `next_item`, where each sample is a user.
+  std::vector<std::string> users;
+};
+
+/// The inputs of `options.test` alone, prepared as `options.preprocessing` says. Collective.
+Unlabelled load_unlabelled(World& world, const DataOptions& options);
+
+/// Lines for people on the format and the fields of `options.train`.
+std::vector<std::string> describe_fields(const DataOptions& options);
 
 }  // namespace lockstep

@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+/// A label that counts for no loss and no metric.
+inline constexpr int64_t ignored_label = -100;
+
 /// Fields by name, each with one row for each sample.
 using Batch = TensorMap;
 /// The fields of one sample.

@@ -6,6 +6,7 @@
 #include <lockstep/io/detail/checkpoint_folder.h>
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/detail/hdf5.h>
+#include <lockstep/io/detail/safetensors_index.h>
 #include <lockstep/io/inspection.h>
 
 namespace lockstep {
@@ -40,6 +41,15 @@ std::vector<CheckpointReport> inspect_checkpoints(const std::filesystem::path& p
   std::ranges::sort(reports, {},
                     [](const CheckpointReport& report) { return std::pair(report.sequence, report.path); });
   return reports;
+}
+
+std::optional<std::vector<std::string>> safetensors_names(const std::filesystem::path& path) {
+  if (!std::filesystem::is_regular_file(path)) return std::nullopt;
+  if (path.extension() != ".safetensors" && !detail::is_safetensors(detail::read_unpacked(path, 16)))
+    return std::nullopt;
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : detail::index_safetensors(path).entries) names.push_back(name);
+  return names;
 }
 
 std::string library_versions() {

@@ -31,6 +31,9 @@ struct CheckpointReport {
 /// Of one checkpoint, or of all in a run's folder, in the order in which they were saved. Not collective.
 std::vector<CheckpointReport> inspect_checkpoints(const std::filesystem::path& path);
 
+/// The tensors of a safetensors file; nothing if it is a file of another kind. A damaged one is an InputError.
+std::optional<std::vector<std::string>> safetensors_names(const std::filesystem::path& path);
+
 /// "Lockstep 0.1.0, LibTorch 2.11.0, Open MPI v4.1.4, HDF5 1.10.8, NCCL 2.28.9".
 std::string library_versions();
 

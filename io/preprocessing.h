@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -8,27 +7,45 @@
 
 namespace lockstep {
 
-/// Standardises samples: each column of a row, each channel of a sample of three or more dimensions, and a sample
-/// of two dimensions as a whole.
+/// Standardises samples: each column of a row, each channel of a sample of three or more dimensions, a sample
+/// of two dimensions as a whole, and each feature of a sequence of vectors. Empty if nothing was fitted.
 struct Scaling {
   std::vector<double> mean;
   std::vector<double> deviation;  ///< 1 for a constant.
-
-  static Scaling fit(const at::Tensor& samples, std::span<const int64_t> rows);
-  /// In place, on contiguous fp32 or fp64 samples. With nothing fitted it does nothing.
-  void apply(const at::Tensor& samples) const;
 };
 
 /// What was learnt from the training rows, and must be done again to any data that the model is to read.
 struct Preprocessing {
+  /// The first two tokens of a vocabulary.
+  static constexpr int64_t padding_token = 0;
+  static constexpr int64_t unknown_token = 1;
+
   std::vector<std::string> inputs;
   std::string label;
+  /// For sequences it starts with the longest length.
   std::vector<int64_t> sample_shape;
+  /// What the values of a sample stand for, where the file said so: the genes.
+  std::vector<std::string> element_names;
+  bool log1p = false;
+  bool per_sample = false;
   Scaling scaling;
-  /// Classes, or regression targets.
+
+  /// The longest sequence; 0 if the samples are no sequences.
+  int64_t max_length = 0;
+  /// `characters`, `words`, `kmer:K`, `items` or `ids`; empty for numbers.
+  std::string tokens;
+  /// Each token's text, by its id. Empty for `ids`.
+  std::vector<std::string> vocabulary;
+  int64_t vocabulary_size = 0;
+  int64_t pad_token = padding_token;
+
+  /// Classes, tokens or regression targets.
   int64_t outputs = 0;
   /// Empty where the labels are class indices.
   std::vector<std::string> class_names;
+
+  /// Takes flat samples back to the units of the file, as far as that can be done: `per_sample` cannot be undone.
+  at::Tensor unscale(const at::Tensor& samples) const;
 
   /// It is kept as JSON in a safetensors file's metadata, under this key.
   static constexpr const char* metadata_key = "lockstep.preprocessing";

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/io/detail/files.h>
+#include <lockstep/io/detail/safetensors_index.h>
 #include <lockstep/io/detail/tensor_types.h>
 #include <lockstep/io/safetensors.h>
 #include <lockstep/runtime/error.h>
@@ -17,7 +18,8 @@ namespace {
 using nlohmann::json;
 static_assert(std::endian::native == std::endian::little);
 
-at::Tensor read_tensor(const detail::File& file, size_t data_begin, const std::string& name, const json& entry) {
+detail::SafetensorsIndex::Entry read_entry(size_t data_begin, size_t data_bytes, const std::string& name,
+                                           const json& entry) {
   const auto types = detail::tensor_types();
   const auto type =
       std::ranges::find(types, entry.at("dtype").get<std::string>(), &detail::TensorType::safetensors_name);
@@ -26,15 +28,13 @@ at::Tensor read_tensor(const detail::File& file, size_t data_begin, const std::s
   const std::array<size_t, 2> span = entry.at("data_offsets");
 
   size_t bytes = c10::elementSize(type->type);
-  bool valid = span[0] <= span[1] && span[1] <= file.size() - data_begin;
+  bool valid = span[0] <= span[1] && span[1] <= data_bytes;
   for (const int64_t size : sizes) valid = valid && size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes);
   if (!valid || bytes != span[1] - span[0]) throw Error("the bytes of ", quote(name), " are not all there");
-  at::Tensor values = at::empty(sizes, type->type);
-  file.read_at(data_begin + span[0], values.data_ptr(), bytes);
-  return values;
+  return {.sizes = sizes, .type = type->type, .offset = data_begin + span[0]};
 }
 
-NamedTensorFile read_all(const detail::File& file) {
+detail::SafetensorsIndex read_header(const detail::File& file) {
   constexpr uint64_t longest_header = 100'000'000;
   uint64_t length = 0;
   if (file.size() >= sizeof length) file.read_at(0, &length, sizeof length);
@@ -46,15 +46,16 @@ NamedTensorFile read_all(const detail::File& file) {
     return true;
   });
 
-  NamedTensorFile content;
+  detail::SafetensorsIndex index;
+  const size_t data_begin = sizeof length + length;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
     if (name != "__metadata__") {
-      content.tensors[name] = read_tensor(file, sizeof length + length, name, entry);
+      index.entries[name] = read_entry(data_begin, file.size() - data_begin, name, entry);
     } else if (!entry.is_null()) {
-      entry.get_to(content.metadata);
+      entry.get_to(index.metadata);
     }
   }
-  return content;
+  return index;
 }
 
 }  // namespace
@@ -88,19 +89,30 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensorFile&
   });
 }
 
-NamedTensorFile read_safetensors(const std::filesystem::path& path) {
+detail::SafetensorsIndex detail::index_safetensors(const std::filesystem::path& path) {
   detail::require_readable(path);
   const auto refuse = [&](const std::string& reason) {
     return InputError(detail::quote_path(path), " is not a whole safetensors file: ", reason,
                       ". Copy it again, or write it with safetensors.torch.save_file.");
   };
   try {
-    return read_all(detail::File(path, O_RDONLY));
+    return read_header(detail::File(path, O_RDONLY));
   } catch (const json::exception&) {
     throw refuse("its header is malformed");
   } catch (const Error& error) {
     throw refuse(error.what());
   }
+}
+
+NamedTensorFile read_safetensors(const std::filesystem::path& path) {
+  detail::SafetensorsIndex index = detail::index_safetensors(path);
+  const detail::File file(path, O_RDONLY);
+  NamedTensorFile content{.metadata = std::move(index.metadata)};
+  for (const auto& [name, entry] : index.entries) {
+    const at::Tensor& values = content.tensors[name] = at::empty(entry.sizes, entry.type);
+    file.read_at(entry.offset, values.data_ptr(), values.nbytes());
+  }
+  return content;
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/io/dataset.h>
+#include <lockstep/io/data.h>
 #include <lockstep/models/model_options.h>
 
 namespace torch::nn {
@@ -33,13 +33,25 @@ struct Model {
   std::function<ModelOutput(const Batch&)> forward;
   /// Whether it is known never to write to its weights in forward, so that a node's ranks can share them.
   bool leaves_weights_alone = false;
+  /// Its loss scores each token against the label of the next, as a causal language model of Transformers does.
+  bool shifts_labels = false;
 };
 
 /// What the data asks of a model.
 struct ModelShape {
+  /// For sequences it starts with the longest length.
   std::vector<int64_t> sample;
   int64_t outputs = 0;
+  /// Above 0, the inputs are token ids below this.
+  int64_t vocabulary = 0;
+  Target target = Target::classes;
+
+  static ModelShape of(const Preprocessing& learnt, Target target);
+  bool scores_each_token() const;
 };
+
+/// What a built-in model asks of the data. An unknown name, or a target that it cannot learn, is an InputError.
+ModelNeeds needs_of_model(const std::string& name, Target target);
 
 /// A built-in model, with weights from LibTorch's global generator. docs/models.md lists them.
 Model make_model(const std::string& name, ModelOptions& options, const ModelShape& shape);

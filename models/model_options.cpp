@@ -38,6 +38,12 @@ double ModelOptions::fraction(const std::string& key, double fallback) {
   return value;
 }
 
+double ModelOptions::weight(const std::string& key, double fallback) {
+  const double value = parse_number(take(key, concat(fallback))).value_or(-1);
+  if (!std::isfinite(value) || value < 0) refuse(key, "a number, 0 or more");
+  return value;
+}
+
 bool ModelOptions::flag(const std::string& key, bool fallback) {
   const std::optional<bool> value = parse_boolean(take(key, fallback ? "true" : "false"));
   if (!value) refuse(key, "true or false");

@@ -20,6 +20,8 @@ class ModelOptions {
   int64_t size(const std::string& key, int64_t fallback);
   /// From 0 to below 1.
   double fraction(const std::string& key, double fallback);
+  /// Not negative.
+  double weight(const std::string& key, double fallback);
   bool flag(const std::string& key, bool fallback);
 
   void refuse_unknown(const std::string& model) const;

@@ -1,7 +1,8 @@
+#include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/mse_loss.h>
 
-#include <lockstep/io/data.h>
+#include <lockstep/io/dataset.h>
 #include <lockstep/models/supervised_task.h>
 
 namespace lockstep {
@@ -18,6 +19,14 @@ Loss cross_entropy(const at::Tensor& scores, const at::Tensor& targets) {
   return {.value =
               at::cross_entropy_loss(per_token ? scores.flatten(0, -2) : scores, per_token ? labels.flatten() : labels),
           .weight = counted_targets(targets)};
+}
+
+Loss binary_cross_entropy(const at::Tensor& scores, const at::Tensor& targets) {
+  const at::Tensor marks = targets.to(scores.device(), targets.scalar_type(), /*non_blocking=*/true);
+  const at::Tensor known = marks.ne(ignored_label).to(marks.scalar_type());
+  const double count = counted_targets(targets);
+  const at::Tensor sum = at::binary_cross_entropy_with_logits(scores, marks * known, known, {}, at::Reduction::Sum);
+  return {.value = sum / std::max(count, 1.0), .weight = count};
 }
 
 Loss squared_error(const at::Tensor& scores, const at::Tensor& targets) {
@@ -40,7 +49,9 @@ Loss SupervisedTask::loss_of(ModelOutput output, const MicroBatch& micro) const 
   if (output.loss.defined()) {
     const bool has_targets = targets != micro.on_host.end();
     loss = {.value = output.loss,
-            .weight = has_targets ? counted_targets(targets->second) : static_cast<double>(micro.size())};
+            .weight = has_targets
+                          ? counted_targets(model_.shifts_labels ? targets->second.slice(1, 1) : targets->second)
+                          : static_cast<double>(micro.size())};
     loss.weight = output.weight.value_or(loss.weight);
   } else if (objective_ && output.scores.defined() && targets != micro.on_host.end()) {
     loss = objective_(output.scores, targets->second);
@@ -61,9 +72,14 @@ Loss SupervisedTask::training_step(const MicroBatch& micro) { return loss_of(mod
 Evaluation SupervisedTask::evaluation_step(const MicroBatch& micro) {
   const ModelOutput output = model_.forward(micro.batch);
   const auto targets = micro.on_host.find("y");
-  return {.loss = loss_of(output, micro),
-          .predictions = output.scores,
-          .labels = targets != micro.on_host.end() ? targets->second : at::Tensor()};
+  Evaluation found{.loss = loss_of(output, micro),
+                   .predictions = output.scores,
+                   .labels = targets != micro.on_host.end() ? targets->second : at::Tensor()};
+  if (model_.shifts_labels && found.predictions.defined() && found.labels.defined()) {
+    found.predictions = found.predictions.slice(1, 0, -1);
+    found.labels = found.labels.slice(1, 1);
+  }
+  return found;
 }
 
 at::Tensor SupervisedTask::prediction_step(const MicroBatch& micro) { return model_.forward(micro.batch).scores; }

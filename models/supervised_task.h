@@ -10,6 +10,8 @@ using Objective = std::function<Loss(const at::Tensor& scores, const at::Tensor&
 
 /// The classes are the scores' last dimension. The weight is the count of labels.
 Loss cross_entropy(const at::Tensor& scores, const at::Tensor& targets);
+/// The scores are logits, and the targets from 0 to 1 in the same shape.
+Loss binary_cross_entropy(const at::Tensor& scores, const at::Tensor& targets);
 Loss squared_error(const at::Tensor& scores, const at::Tensor& targets);
 
 /// Trains one model on batches with targets `y`. The loss is the model's own if it has one, and otherwise the

@@ -28,8 +28,8 @@ std::string digest_of(TrainerState& trainer, std::initializer_list<DataPointer> 
   return on_main(trainer.world, [&] {
     detail::Checksum checksum;
     checksum.add(concat(options.epochs, ' ', options.max_steps.value_or(-1)));
-    const std::set<std::string> of_the_job_alone{"backend",  "bucket-size",   "device",  "devices",   "log-level",
-                                                 "prefetch", "stall-timeout", "threads", "time-limit"};
+    const std::set<std::string> of_the_job_alone{"backend",   "bucket-size", "device",        "devices", "in-memory",
+                                                 "log-level", "prefetch",    "stall-timeout", "threads", "time-limit"};
     for (const auto& [name, value] : options.output.settings) {
       if (!of_the_job_alone.contains(name)) checksum.add(concat(name, '\0', value, '\0'));
     }

@@ -4,6 +4,7 @@
 #include <iomanip>
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -34,20 +35,20 @@ void require_readable(const fs::path& path) {
   }
 }
 
+size_t most_plausible_unpacked(size_t packed_bytes) { return std::max(packed_bytes * 200, 64 * block_bytes); }
+
 std::string read_unpacked(const fs::path& path, size_t limit) {
   require_readable(path);
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rbe"), gzclose);
   if (!file) throw InputError("cannot read ", quote_path(path), ": ", std::strerror(errno));
   gzbuffer(file.get(), block_bytes / 8);
   const size_t packed = fs::file_size(path);
-  // Real data seldom shrinks more than 50 times; a bomb shrinks 1,000 times.
-  const size_t most_plausible = std::max(packed * 200, 64 * block_bytes);
 
   std::string bytes;
   bytes.reserve(std::min(packed + block_bytes, limit));
   for (int got = 1; got > 0 && bytes.size() < limit;) {
     const size_t filled = bytes.size();
-    if (filled > most_plausible) {
+    if (filled > most_plausible_unpacked(packed)) {
       throw InputError(quote_path(path),
                        " unpacks to more than 200 times its size. If that is right, gunzip it first.");
     }
@@ -115,6 +116,13 @@ void File::sync() const {
 }
 
 void File::start_sync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+void allow_many_open_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 void sync_path(const fs::path& path) { File(path.empty() ? "." : path, O_RDONLY).sync(); }
 

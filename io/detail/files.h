@@ -16,6 +16,9 @@ std::string quote_path(const fs::path& path);
 /// Throws an InputError that says why, unless `path` is a file that can be read.
 void require_readable(const fs::path& path);
 
+/// Real data seldom shrinks more than 50 times; a bomb shrinks 1,000 times.
+size_t most_plausible_unpacked(size_t packed_bytes);
+
 /// The file's bytes, unpacked if it is gzipped. With a `limit`, only the first so many.
 std::string read_unpacked(const fs::path& path, size_t limit = std::string::npos);
 
@@ -43,6 +46,9 @@ class File {
   fs::path path_;
   int descriptor_;
 };
+
+/// Raises the limit on open files as far as it goes: a split may be thousands of files, each kept open.
+void allow_many_open_files();
 
 void sync_path(const fs::path& path);
 

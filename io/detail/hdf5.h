@@ -2,22 +2,15 @@
 
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include <lockstep/runtime/tensor.h>
 
-// Every HDF5 call of the project is behind this class. Calls from several threads take turns.
+// Every HDF5 call of the project is behind this class and Hdf5Dataset. Calls from several threads take turns.
 namespace lockstep::detail {
 
 std::string hdf5_version();
-
-struct Hdf5Entry {
-  std::vector<int64_t> sizes;
-  std::optional<at::ScalarType> type;  ///< The type that its numbers are read as; none if it has no numbers.
-  bool is_text = false;
-};
 
 class Hdf5File {
  public:
@@ -34,14 +27,16 @@ class Hdf5File {
   /// them, so that a long save holds up no reader of data.
   static std::vector<size_t> lay_out(const std::filesystem::path& path, const std::vector<Reserved>& tensors);
   static void write(const std::filesystem::path& path, const TensorMap& tensors);
+  static void add_text(const std::filesystem::path& path, const std::string& name,
+                       const std::vector<std::string>& texts);
 
   /// The paths of all data sets, with no leading slash.
   std::vector<std::string> names() const;
-  Hdf5Entry describe(const std::string& name) const;
-  at::Tensor read(const std::string& name) const;
+  /// Empty if the group or data set has no such attribute.
+  std::string text_attribute(const std::string& object, const char* name) const;
+  std::vector<int64_t> integer_attribute(const std::string& object, const char* name) const;
   /// For a data set from lay_out, where bf16 and fp16 are stored as their bits.
   at::Tensor read_as(const std::string& name, at::ScalarType type) const;
-  std::vector<std::string> read_text(const std::string& name) const;
 
  private:
   struct Open;

@@ -8,8 +8,8 @@
 
 #include <lockstep/io/detail/checkpoint_folder.h>
 #include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/hdf5.h>
 #include <lockstep/io/detail/run_folder.h>
+#include <lockstep/io/prediction_file.h>
 
 namespace lockstep::detail {
 namespace {
@@ -165,8 +165,7 @@ void RunFolder::write_weights(const std::string& name, const NamedTensorFile& we
 }
 
 void RunFolder::write_predictions(const std::string& split, const TensorMap& tensors) const {
-  replace_file(path_ / concat("predictions-", split, ".h5"),
-               [&](const fs::path& file) { Hdf5File::write(file, tensors); });
+  write_hdf5(path_ / concat("predictions-", split, ".h5"), tensors);
 }
 
 }  // namespace lockstep::detail

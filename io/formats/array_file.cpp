@@ -1,22 +1,87 @@
-#include <lockstep/io/formats/formats.h>
+#include <lockstep/io/formats/array_file.h>
+#include <lockstep/io/formats/encoding.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {
+namespace {
 
-at::Tensor ArrayFile::numbers(const std::vector<std::string>& fields, at::ScalarType parsed_type) const {
-  std::vector<at::Tensor> columns;
-  for (const std::string& field : fields) {
-    at::Tensor values = array(field);
-    if (values.dim() == 0 || values.numel() == 0)
-      throw InputError(name(), ": ", quote(field), " has no rows of values.");
-    if (fields.size() == 1) return values;
-    if (!columns.empty() && values.size(0) != columns.front().size(0)) {
-      throw InputError(name(), ": ", quote(field), " has ", counted(values.size(0), "row"), ", but ",
-                       quote(fields.front()), " has ", columns.front().size(0), ". Name fields of one length.");
+class ArrayFile final : public DataFile {
+ public:
+  ArrayFile(std::string name, std::string format, FieldReaders readers)
+      : DataFile(std::move(name)), format_(std::move(format)), readers_(std::move(readers)) {
+    if (readers_.empty()) throw InputError(this->name(), " holds no arrays. Name a file that holds samples.");
+    if (readers_.size() == 1 && readers_.contains("")) {
+      readers_ = {{"x", readers_.at("")}};
+      nameless_ = "x";
     }
-    columns.push_back(values.reshape({values.size(0), -1}).to(parsed_type));
   }
-  return at::cat(columns, 1);
+
+  std::string format() const override { return format_; }
+  std::optional<std::string> nameless_field() const override { return nameless_; }
+
+  Names fields() const override {
+    Names names;
+    for (const auto& [field, reader] : readers_) names.push_back(field);
+    return names;
+  }
+
+  int64_t rows(const std::string& field) const override {
+    const StoredField& found = stored(field);
+    if (found.numbers) return column(field, at::kFloat).rows();
+    return std::ssize(found.text) / std::max<int64_t>(1, found.words_per_row);
+  }
+
+  FieldKind kind(const std::string& field) const override {
+    if (stored(field).numbers) return FieldKind::numbers;
+    return stored(field).words_per_row > 0 ? FieldKind::word_lists : FieldKind::text;
+  }
+
+  Names text(const std::string& field) const override {
+    return kind(field) == FieldKind::text ? stored(field).text : DataFile::text(field);
+  }
+
+  // Lists of one width are padded with empty words.
+  Words word_lists(const std::string& field) const override {
+    if (kind(field) != FieldKind::word_lists) return DataFile::word_lists(field);
+    const StoredField& found = stored(field);
+    Words words;
+    for (int64_t at = 0; at < std::ssize(found.text); ++at) {
+      if (const std::string& word = found.text[static_cast<size_t>(at)]; !word.empty()) words.add(word);
+      if ((at + 1) % found.words_per_row == 0) words.end_row();
+    }
+    return words;
+  }
+
+  Names element_names(const std::string& field) const override { return stored(field).element_names; }
+
+ private:
+  Column column(const std::string& field, at::ScalarType /*parsed_type*/) const override {
+    const StoredField& found = stored(field);
+    if (!found.numbers) {
+      throw InputError(what(field), " holds text where numbers are needed. Name other fields with --input or --label.");
+    }
+    return {.values = found.numbers, .spans = found.spans};
+  }
+
+  const StoredField& stored(const std::string& field) const {
+    if (const auto known = read_.find(field); known != read_.end()) return known->second;
+    StoredField fresh = readers_.at(field)();
+    for (Names* texts : {&fresh.text, &fresh.element_names}) {
+      for (std::string& each : *texts) each = decode_text(std::move(each), what(field));
+    }
+    return read_[field] = std::move(fresh);
+  }
+
+  std::string format_;
+  FieldReaders readers_;
+  std::optional<std::string> nameless_;
+  mutable std::map<std::string, StoredField> read_;
+};
+
+}  // namespace
+
+DataFilePointer open_arrays(std::string name, std::string format, FieldReaders readers) {
+  return std::make_unique<ArrayFile>(std::move(name), std::move(format), std::move(readers));
 }
 
 }  // namespace lockstep::detail

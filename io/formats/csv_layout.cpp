@@ -10,6 +10,8 @@ namespace {
 
 using Cells = std::vector<std::string_view>;
 
+constexpr size_t sampled_records = 64;
+
 bool ends_line(char letter) { return letter == '\n' || letter == '\r'; }
 
 // The commonest width among the first records, and how many have it.
@@ -19,10 +21,9 @@ struct Regularity {
 };
 
 Regularity regularity(std::string_view text, char delimiter, size_t offset) {
-  constexpr int sampled = 64;
   std::map<size_t, size_t> widths;
   CsvScanner scanner(text, delimiter, offset);
-  for (int seen = 0; seen < sampled && scanner.next(); ++seen) {
+  for (size_t seen = 0; seen < sampled_records && scanner.next(); ++seen) {
     if (!scanner.malformed() && scanner.cells().size() > 1) ++widths[scanner.cells().size()];
   }
   Regularity best;
@@ -81,14 +82,25 @@ void skip_to_header(CsvScanner& scanner, size_t width) {
   if (narrow_header && looks_like_data(scanner.cells())) scanner = std::move(*narrow_header);
 }
 
-std::vector<std::string> name_columns(const Cells& cells, bool has_header) {
+std::vector<std::string> name_columns(const Cells& cells, bool has_header, bool labelled) {
   std::vector<std::string> names(cells.begin(), cells.end());
   for (size_t i = 0; i < names.size(); ++i) {
-    if (!has_header) names[i] = i + 1 == names.size() ? "label" : std::to_string(i + 1);
+    if (!has_header) names[i] = i + 1 == names.size() && labelled ? "label" : std::to_string(i + 1);
     if (names[i].starts_with("Unnamed: ")) names[i].clear();  // pandas' index, read and saved again.
   }
   if (names[0].starts_with("# ")) names[0].erase(0, 2);  // NumPy's savetxt.
   return names;
+}
+
+void refuse_long_lines(std::string_view text, const std::string& name) {
+  for (size_t begin = 0; text.size() - begin > longest_record;) {
+    const size_t last_break = text.substr(begin, longest_record + 1).find_last_of("\r\n");
+    if (last_break == std::string_view::npos) {
+      throw InputError(name, ", line ", line_at(text, begin),
+                       " is longer than the limit of 64 MB. Store such rows in HDF5.");
+    }
+    begin += last_break + 1;
+  }
 }
 
 size_t header_offset(std::string_view text, char delimiter, size_t start, const std::string& name, bool has_header) {
@@ -153,7 +165,22 @@ size_t line_at(std::string_view text, size_t offset) {
   return line;
 }
 
-CsvLayout find_layout(std::string_view text, const std::string& name, const ReadOptions& options) {
+bool looks_like_table(std::string_view text, const Names& expected_fields) {
+  const char delimiter = guess_delimiter(text);
+  CsvScanner scanner(text, delimiter);
+  size_t records = 0;
+  for (; records < sampled_records && scanner.next(); ++records) {
+    const auto is_expected = [&](std::string_view cell) {
+      return std::ranges::count(expected_fields, lowercase(cell), lowercase) > 0;
+    };
+    if (records == 0 && std::ranges::any_of(scanner.cells(), is_expected)) return true;
+  }
+  return records > 2 && 10 * regularity(text, delimiter, 0).records >= 9 * records;
+}
+
+CsvLayout find_layout(std::string_view text, const std::string& name, const OpenOptions& how) {
+  const ReadOptions& options = how.read;
+  refuse_long_lines(text, name);
   const bool excel_hint = text.starts_with("sep=") && text.size() > 5 && ends_line(text[5]);
   CsvLayout layout{.delimiter = options.delimiter.value_or(excel_hint ? text[4] : guess_delimiter(text))};
   const bool has_header = options.header.value_or(true);
@@ -167,7 +194,7 @@ CsvLayout find_layout(std::string_view text, const std::string& name, const Read
                      " holds numbers where the columns' names should be. Add a header line, or pass "
                      "--header no (the last column is then the label); if these are the names, --header yes.");
   }
-  layout.columns = name_columns(scanner.cells(), has_header);
+  layout.columns = name_columns(scanner.cells(), has_header, how.labelled);
   std::set<std::string> seen;
   for (const std::string& column : layout.columns) {
     if (!column.empty() && !seen.insert(column).second) {
@@ -187,7 +214,8 @@ CsvLayout find_layout(std::string_view text, const std::string& name, const Read
                        ": a quotation mark is not closed, or has text after it. Write one inside a cell as \"\".");
     }
     // Spreadsheets add empty cells at the ends of rows.
-    if (cells.size() < named || filled({cells.begin() + static_cast<ptrdiff_t>(named), cells.end()}) > 0) {
+    if (cells.size() != named &&
+        (cells.size() < named || filled({cells.begin() + static_cast<ptrdiff_t>(named), cells.end()}) > 0)) {
       throw InputError(here(), " has ", counted(std::ssize(cells), "field"), ", but the header has ", named,
                        ". Mend that line, and put quotes around cells that contain ", quote({&layout.delimiter, 1}),
                        ".");

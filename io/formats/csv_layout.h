@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/io/data_file.h>
+#include <lockstep/io/formats/formats.h>
 
 // Finding the rows and cells of CSV text.
 namespace lockstep::detail {
@@ -44,7 +44,10 @@ struct CsvLayout {
 };
 
 /// Works out the delimiter and the header, and checks that every row has the header's width.
-CsvLayout find_layout(std::string_view text, const std::string& name, const ReadOptions& options);
+CsvLayout find_layout(std::string_view text, const std::string& name, const OpenOptions& options);
+
+/// For text that might as well be prose: its first lines have a regular width, or the first has an expected name.
+bool looks_like_table(std::string_view text, const Names& expected_fields);
 
 /// Counted from 1.
 size_t line_at(std::string_view text, size_t offset);

@@ -51,4 +51,19 @@ std::string decode_text(std::string bytes, const std::string& name) {
   return std::move(*text);
 }
 
+std::string with_line_feeds(std::string text) {
+  size_t kept = std::min(text.find('\r'), text.size());
+  for (size_t at = kept; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
+  }
+  text.resize(kept);
+  return text;
+}
+
+std::string from_utf32(std::string_view bytes, const std::string& name) {
+  std::optional<std::string> text = convert(bytes, "UTF-32LE", "UTF-8");
+  if (!text) throw InputError(name, " holds text that is not Unicode. Write the file again.");
+  return std::move(*text);
+}
+
 }  // namespace lockstep::detail

@@ -11,4 +11,10 @@ bool is_utf8(std::string_view bytes);
 /// Throws an InputError, naming the file as `name`, if they are not text.
 std::string decode_text(std::string bytes, const std::string& name);
 
+/// With every line ending as a line feed.
+std::string with_line_feeds(std::string text);
+
+/// UTF-32 in the machine's byte order as UTF-8.
+std::string from_utf32(std::string_view bytes, const std::string& name);
+
 }  // namespace lockstep::detail

@@ -1,27 +1,48 @@
 #pragma once
 
-#include <lockstep/io/data_file.h>
+#include <lockstep/io/data_source.h>
+#include <lockstep/io/formats/data_file.h>
 
-// One reader for each format. DataFile::open chooses among them.
+// One reader for each format, and the choice among them.
 namespace lockstep::detail {
 
-std::unique_ptr<DataFile> open_csv(std::string name, std::string text, const ReadOptions& options);
-std::unique_ptr<DataFile> open_hdf5(const std::filesystem::path& path);
+/// The longest line of a table, and the longest record of JSON.
+inline constexpr size_t longest_record = size_t{64} << 20U;
+
+struct OpenOptions {
+  /// What text that is neither a table nor JSON is taken for.
+  enum class Prose : uint8_t { never, lines, one_row };
+
+  ReadOptions read;
+  Prose prose = Prose::never;
+  /// A first line that has one of these names is a table's header.
+  Names expected_fields;
+  /// Whether the last column of a table with no header is the label.
+  bool labelled = true;
+};
+
+/// All files of a split as one. Their formats are recognised by content. With no files, the built-in digits.
+DataFilePointer open_source(const DataSource& source, const OpenOptions& options);
+DataFilePointer open_file(const std::filesystem::path& path, const OpenOptions& options);
+
+DataFilePointer open_csv(std::string name, std::string text, const OpenOptions& options);
+DataFilePointer open_json(std::string name, std::string_view text);
+DataFilePointer open_prose(std::string name, std::string text, OpenOptions::Prose how);
+DataFilePointer open_hdf5(const std::filesystem::path& path);
+DataFilePointer open_npy(const std::filesystem::path& path);
+DataFilePointer open_npz(const std::filesystem::path& path);
+DataFilePointer open_safetensors(const std::filesystem::path& path);
+DataFilePointer open_idx(const std::filesystem::path& path);
 
 bool is_idx(std::string_view head);
-std::unique_ptr<DataFile> open_idx(const std::filesystem::path& images, const ReadOptions& options);
+/// train-images-idx3-ubyte.gz has its labels in train-labels-idx1-ubyte.gz. Empty for another kind of name.
+std::filesystem::path idx_labels_beside(const std::filesystem::path& images);
+bool looks_like_json(std::string_view text);
+
+DataFilePointer one_after_another(std::vector<DataFilePointer> files);
+/// The fields of both. A file of labels with only one field gives it as `y`.
+DataFilePointer with_labels(DataFilePointer inputs, DataFilePointer labels);
 
 std::string_view digits_csv();
-
-/// The base of formats whose fields are whole arrays.
-class ArrayFile : public DataFile {
- public:
-  using DataFile::DataFile;
-
-  at::Tensor numbers(const std::vector<std::string>& fields, at::ScalarType parsed_type) const final;
-
- protected:
-  virtual at::Tensor array(const std::string& field) const = 0;
-};
 
 }  // namespace lockstep::detail

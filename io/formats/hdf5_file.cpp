@@ -1,29 +1,59 @@
 #include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/hdf5.h>
+#include <lockstep/io/detail/hdf5_dataset.h>
 #include <lockstep/io/formats/formats.h>
+#include <lockstep/io/formats/hdf5_fields.h>
+#include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {
 namespace {
 
-class Hdf5Data final : public ArrayFile {
- public:
-  explicit Hdf5Data(const fs::path& path)
-      : ArrayFile(quote_path(path)), file_(Hdf5File::open(path)), names_(file_.names()) {}
-
-  std::string format() const override { return "HDF5"; }
-  std::vector<std::string> fields() const override { return names_; }
-  bool is_text(const std::string& field) const override { return file_.describe(field).is_text; }
-  std::vector<std::string> text(const std::string& field) const override { return file_.read_text(field); }
-
- private:
-  at::Tensor array(const std::string& field) const override { return file_.read(field); }
-
-  Hdf5File file_;
-  std::vector<std::string> names_;
-};
+// HDF5 tells the lengths of lists only by reading them.
+StoredField ragged_field(const Hdf5Dataset& dataset, Recipe recipe) {
+  constexpr int64_t block = 256;
+  std::vector<int64_t> starts{0};
+  const int64_t rows = dataset.sizes().front();
+  for (int64_t first = 0; first < rows; first += block) {
+    dataset.read_lists(first, std::min(block, rows - first),
+                       [&](const std::byte* /*values*/, int64_t length) { starts.push_back(starts.back() + length); });
+  }
+  recipe.kind = Recipe::Kind::hdf5_lists;
+  recipe.sizes = {starts.back()};
+  recipe.tensor = to_tensor(starts);
+  const Column column = Column::of_starts(Array::make(std::move(recipe)), starts);
+  return {.numbers = column.values, .spans = column.spans};
+}
 
 }  // namespace
 
-std::unique_ptr<DataFile> open_hdf5(const fs::path& path) { return std::make_unique<Hdf5Data>(path); }
+StoredField read_hdf5_field(const fs::path& path, const std::string& name) {
+  const Hdf5Dataset dataset(path, name);
+  if (!dataset.is_text() && !dataset.type()) {
+    throw InputError(quote_path(path), ": ", quote(name),
+                     " holds neither numbers nor text. Store each column of a table as a data set of its own.");
+  }
+  dataset.require_contents();
+  const at::IntArrayRef sizes = dataset.sizes();
+  if (dataset.is_text()) {
+    const int64_t width = c10::multiply_integers(sizes.slice(1));
+    return {.text = dataset.read_text(), .words_per_row = width > 1 ? width : 0};
+  }
+  Recipe recipe{.kind = Recipe::Kind::hdf5, .sizes = sizes.vec(), .type = *dataset.type(), .file = path, .name = name};
+  if (dataset.is_ragged()) return ragged_field(dataset, std::move(recipe));
+  if (const auto location = dataset.plain_location()) {
+    recipe.kind = Recipe::Kind::raw_file;
+    recipe.file = location->file;
+    recipe.offset = location->offset;
+  }
+  return {.numbers = Array::make(std::move(recipe))};
+}
+
+DataFilePointer open_hdf5(const fs::path& path) {
+  const Hdf5File file = Hdf5File::open(path);
+  FieldReaders readers;
+  for (const std::string& name : file.names()) readers[name] = [path, name] { return read_hdf5_field(path, name); };
+  gather_anndata_fields(file, path, readers);
+  const bool is_anndata = !file.text_attribute("obs", "_index").empty();
+  return open_arrays(quote_path(path), is_anndata ? "AnnData" : "HDF5", std::move(readers));
+}
 
 }  // namespace lockstep::detail

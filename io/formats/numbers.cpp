@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <string>
 
@@ -41,6 +42,14 @@ std::optional<double> parse_cell(std::string_view cell, char mark, bool grouped)
   if (grouped ? !ungroup(number, other, mark) : number.find(other) != std::string::npos) return std::nullopt;
   std::ranges::replace(number, mark, '.');
   return parse_number(number);
+}
+
+std::string shortest_form(double value) {
+  if (std::isnan(value)) return "";
+  if (value == std::floor(value) && std::abs(value) < 1e18) return std::to_string(static_cast<int64_t>(value));
+  std::array<char, 32> digits{};
+  // In single precision, so that a file of floats and one of text agree.
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), static_cast<float>(value)).ptr};
 }
 
 bool could_be_number(std::string_view cell) { return parse_cell(cell, '.', true) || parse_cell(cell, ',', true); }

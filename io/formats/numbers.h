@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 // Numbers as people and spreadsheets write them.
@@ -12,6 +14,10 @@ bool is_missing(std::string_view cell);
 /// Reads a trimmed cell whose decimal mark is `mark`. With `grouped`, the other of point and comma may separate
 /// thousands. True and false are 1 and 0, and a missing value is NaN.
 std::optional<double> parse_cell(std::string_view cell, char mark, bool grouped);
+
+/// The same text for the same number however it was stored: 1 for 1.0, and nothing for NaN.
+std::string shortest_form(double value);
+inline std::string shortest_form(int64_t value) { return std::to_string(value); }
 
 /// Whether the cell is a number under either decimal mark.
 bool could_be_number(std::string_view cell);

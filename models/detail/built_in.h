@@ -4,8 +4,15 @@
 
 namespace lockstep::detail {
 
+/// A batch's field that lists the only tokens worth scoring, by their places in the flattened batch. A model that heeds
+/// it returns a row of scores for each.
+inline constexpr const char* scored_places = "scored_places";
+
 Model make_mlp(ModelOptions& options, const ModelShape& shape);
 Model make_cnn(ModelOptions& options, const ModelShape& shape);
+Model make_eegnet(ModelOptions& options, const ModelShape& shape);
+Model make_transformer(ModelOptions& options, const ModelShape& shape);
+Model make_vae(ModelOptions& options, const ModelShape& shape);
 
 /// A module that maps the input `x` to scores, and never writes to its weights.
 template <class Module>

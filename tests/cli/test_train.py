@@ -89,7 +89,7 @@ def test_bad_input_gives_one_message_and_spares_earlier_output(flags, phrases):
         ("--model-option hiden=3", "Did you mean 'hidden'"),
         ("--checkpoint-every sometimes", "15min"),
         ("--eval-every 5", "without validation data"),
-        ("--train a.csv --train b.csv", "given twice"),
+        ("--input a --input b", "given twice"),
         ("--accumulate 2 --global-batch 64", "one of them"),
         ("--output /proc/nowhere", "cannot write"),
     ],

@@ -1,44 +1,12 @@
 import gzip
-import json
-import struct
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from launch import assert_close, refused, run, summary, weights
-from safetensors import safe_open
+from launch import refused, run, summary
+from samples import QUICK, X, Y, csv_text, idx, learnt
 from sklearn.preprocessing import StandardScaler
-
-X = np.random.default_rng(0).integers(0, 200, (30, 4)).astype(np.uint8)
-Y = np.arange(30) % 3
-QUICK = "--max-steps 2 --model-option hidden=4 --checkpoint-every never"
-
-
-def csv_text(x=X, y=Y, header="a,b,c,d,label"):
-    return "\n".join([header, *(",".join(map(str, [*row, label])) for row, label in zip(x, y, strict=True))]) + "\n"
-
-
-def idx(values, code=0x08):
-    return struct.pack(f">HBB{values.ndim}I", 0, code, values.ndim, *values.shape) + values.tobytes()
-
-
-def learnt(folder):
-    with safe_open(f"{folder}/last.safetensors", "np") as file:
-        return json.loads(file.metadata()["lockstep.preprocessing"])
-
-
-def test_all_formats_give_the_same_run():
-    Path("a.csv").write_text(csv_text())
-    Path("a.csv.gz").write_bytes(gzip.compress(csv_text().encode()))
-    with h5py.File("a.h5", "w") as file:
-        file["x"], file["y"] = X.astype(">f8"), Y.astype("u2")
-    Path("a-images-idx2-ubyte.gz").write_bytes(gzip.compress(idx(X)))
-    Path("a-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(Y.astype(">i4"), 0x0C)))
-    for index, name in enumerate(["a.csv", "a.csv.gz", "a.h5", "a-images-idx2-ubyte.gz"]):
-        run(f"{QUICK} --train {name} --output {index}")
-        assert_close(weights(str(index)), weights("0"), 0)
-
 
 CLEAN = csv_text(X / 8)
 RESAVED = {
@@ -50,6 +18,9 @@ RESAVED = {
     "names": csv_text(X / 8, Y * 1.0, " A, B ,C,D, Label ").encode(),
     "pandas-index": csv_text(np.c_[np.arange(30), X / 8], header=",a,b,c,d,label").encode(),
     "measure-named-like-an-id": csv_text(X / 8, header="URIC_ACID,lipid_id,c,d,label").encode(),
+    "row-numbers": csv_text(np.c_[np.arange(1, 31), X / 8].astype(object), header="No.,a,b,c,d,label")
+    .replace(".0,", ",")
+    .encode(),
     "id": csv_text(np.c_[np.arange(30), X / 8], header="id,a,b,c,d,label").encode(),
 }
 

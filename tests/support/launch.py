@@ -19,6 +19,8 @@ DIGITS = ROOT / "io" / "digits" / "digits.csv"
 
 # These tests are of the CPU path, also on a host with GPUs.
 os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1", CUDA_VISIBLE_DEVICES="")
+# Tests run side by side, so idle threads must not spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Spares each start the search for network hardware.
 os.environ.setdefault("OMPI_MCA_pml", "ob1")
 

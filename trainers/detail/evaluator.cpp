@@ -3,7 +3,7 @@
 
 #include <lockstep/collectives/gather.h>
 #include <lockstep/collectives/ranks.h>
-#include <lockstep/io/data.h>
+#include <lockstep/io/dataset.h>
 #include <lockstep/trainers/detail/evaluator.h>
 #include <lockstep/trainers/detail/ledger.h>
 #include <lockstep/trainers/sync_batch_norm.h>

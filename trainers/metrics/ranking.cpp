@@ -8,7 +8,7 @@
 #include <cmath>
 #include <set>
 
-#include <lockstep/io/data.h>
+#include <lockstep/io/dataset.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/trainers/metrics/families.h>
 

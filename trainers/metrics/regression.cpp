@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include <lockstep/io/data.h>
+#include <lockstep/io/dataset.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/trainers/metrics/families.h>
 

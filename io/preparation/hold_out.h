@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/io/data.h>
+#include <lockstep/io/preparation/gaps.h>
 
 namespace lockstep::detail {
 

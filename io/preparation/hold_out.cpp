@@ -2,15 +2,13 @@
 #include <cmath>
 #include <set>
 
-#include <lockstep/io/detail/hold_out.h>
+#include <lockstep/io/preparation/hold_out.h>
 #include <lockstep/io/sampler.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/seeds.h>
 
 namespace lockstep::detail {
 namespace {
-
-using Rows = std::vector<int64_t>;
 
 template <class Value>
 Rows rank_values(const std::vector<Value>& values) {
@@ -24,9 +22,10 @@ Rows rank_values(const std::vector<Value>& values) {
 // For each row of the file, the place of its group in sorted order.
 Rows groups_of(const DataFile& file, const std::string& name) {
   const std::string field = file.require(name, "--split group:FIELD");
-  if (file.is_text(field)) return rank_values(file.text(field));
-  const at::Tensor values = file.numbers({field}, at::kDouble).to(at::kDouble).contiguous();
-  if (values.numel() != values.size(0) || values.isnan().any().item<bool>()) {
+  if (file.kind(field) != FieldKind::numbers) return rank_values(file.text(field));
+  const Column column = file.numbers({field}, at::kDouble);
+  const at::Tensor values = column.values->all().to(at::kDouble);
+  if (column.is_sequences() || values.numel() != values.size(0) || values.isnan().any().item<bool>()) {
     throw InputError(file.name(), ": --split group needs one value in each row of ", quote(field), ".");
   }
   return rank_values(std::vector(values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()));

@@ -1,0 +1,127 @@
+"""Measures loading CSV beside pandas, and training from an HDF5 file beside the same data in memory."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import h5py
+import numpy as np
+import pandas
+from compare import ENVIRONMENT
+
+RANDOM = np.random.default_rng(0)
+TABLES = {"fractions": (20_000, 50), "pixels": (5_000, 784)}
+
+
+def write_table(path: Path, kind: str, scale: int) -> None:
+    """The larger file repeats the smaller one's rows."""
+    rows, columns = TABLES[kind]
+    values = (
+        RANDOM.normal(size=(rows, columns)).astype("f4")
+        if kind == "fractions"
+        else RANDOM.integers(0, 256, TABLES[kind])
+    )
+    table = pandas.DataFrame(values).add_prefix("c").assign(label=RANDOM.choice(["cat", "dog"], rows))
+    header, _, body = table.to_csv(index=False).partition("\n")
+    path.write_text(f"{header}\n{body * scale}")
+
+
+def load(build: Path, path: Path) -> tuple[float, float]:
+    command = [build / "benchmarks" / "load_bench", path]
+    seconds, megabytes, _ = subprocess.check_output(command, env={**os.environ, **ENVIRONMENT}, text=True).split()
+    return float(seconds), float(megabytes)
+
+
+def load_with_pandas(path: Path) -> float:
+    started = time.perf_counter()
+    pandas.read_csv(path)
+    return time.perf_counter() - started
+
+
+def compare_tables(build: Path, folder: Path, rounds: int) -> None:
+    for kind in TABLES:
+        paths = {scale: folder / f"{kind}-{scale}.csv" for scale in (1, 10)}
+        for scale, path in paths.items():
+            write_table(path, kind, scale)
+        runs = [
+            {scale: (*load(build, path), load_with_pandas(path)) for scale, path in paths.items()}
+            for _ in range(rounds)
+        ]
+        small, large = (np.median([run[scale] for run in runs], axis=0) for scale in paths)
+        for (seconds, _, rival), path in zip((small, large), paths.values(), strict=True):
+            print(
+                f"{kind}, {path.stat().st_size / 1e6:.0f} MB: {seconds:.2f} s, {rival / seconds:.2f}x as fast as pandas"
+            )
+        print(
+            f"{kind} at ten times the rows: {large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory"
+        )
+
+
+def write_large_file(path: Path, gigabytes: float) -> None:
+    block = RANDOM.normal(size=(8192, 784)).astype("f4")
+    blocks = int(np.ceil(gigabytes * 2**30 / block.nbytes))
+    with h5py.File(path, "w") as file:
+        samples = file.create_dataset("x", (blocks * len(block), 784), "f4")
+        for index in range(blocks):
+            samples[index * len(block) : (index + 1) * len(block)] = block
+        file["y"] = RANDOM.integers(0, 10, len(samples))
+
+
+def private_megabytes(launcher: int) -> float:
+    """Of the child that has most: the pages that no other process maps, files' pages too."""
+    try:
+        children = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
+        reports = [Path(f"/proc/{child}/smaps_rollup").read_text() for child in children]
+    except OSError:
+        return 0
+    return max((sum(map(int, re.findall(r"Private_\w+: +(\d+)", report))) / 1024 for report in reports), default=0)
+
+
+def train(build: Path, path: Path, in_memory: str, watch_memory: bool) -> tuple[float, float]:
+    """Samples a second by the wall clock, and the peak of private memory. Watching that costs time."""
+    with tempfile.TemporaryDirectory() as output:
+        flags = f"--max-steps 4000 --log-every 500 --checkpoint-every never --in-memory {in_memory}".split()
+        command = ["mpirun", "--oversubscribe", "-np", "2", str(build / "train"), "--train", str(path), *flags]
+        peak = 0.0
+        stamps = []
+        environment = {**os.environ, **ENVIRONMENT}
+        with subprocess.Popen([*command, "--output", output], env=environment, stdout=subprocess.PIPE) as job:
+            while watch_memory and job.poll() is None:
+                peak = max(peak, private_megabytes(job.pid))
+                time.sleep(0.05)
+            stamps = [time.perf_counter() for line in job.stdout or [] if b"/4000" in line.replace(b",", b"")]
+        batch = json.loads(Path(output, "summary.json").read_text())["global_batch"]
+    return 500 * batch / median(np.diff(stamps)), peak
+
+
+def compare_large_file(build: Path, folder: Path, rounds: int, gigabytes: float) -> None:
+    path = folder / "large.h5"
+    write_large_file(path, gigabytes)
+    _, peak = train(build, path, "0", watch_memory=True)
+    rates = np.median([[train(build, path, size, False)[0] for size in ("0", "1TB")] for _ in range(rounds)], axis=0)
+    print(
+        f"{gigabytes:g} GB of HDF5 read as needed: {rates[0]:.0f} samples a second, {rates[0] / rates[1]:.0%} of in memory"
+    )
+    print(f"  peak private memory of a rank: {peak:.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--gigabytes", type=float, default=4, help="of the HDF5 file; 0 leaves it out")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        compare_tables(args.build, Path(folder), args.rounds)
+        if args.gigabytes:
+            compare_large_file(args.build, Path(folder), args.rounds, args.gigabytes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <lockstep/cli/task_kind.h>
+
+// From flags to the options of load_data.
+namespace lockstep::cli {
+
+/// Those on how any file is read, which also apply to a trained model.
+DataOptions reading_options(Options& options);
+/// All of them.
+DataOptions data_options(Options& options, const TaskKind& task);
+
+/// The files of a repeatable flag. A pattern that is no file's name stands for those that it matches.
+std::vector<std::filesystem::path> files_of(Options& options, const std::string& name);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include <lockstep/io/arrays/kinds.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::detail {
+
+Array::Array(Recipe recipe) : recipe_(std::move(recipe)), row_values_(c10::multiply_integers(row_shape())) {}
+
+ArrayPointer Array::make(Recipe recipe) {
+  return recipe.parts.empty() ? make_stored_array(std::move(recipe)) : make_derived_array(std::move(recipe));
+}
+
+at::Tensor Array::room_for(int64_t count) const {
+  std::vector<int64_t> sizes = recipe_.sizes;
+  sizes.front() = count;
+  return at::empty(sizes, type());
+}
+
+at::Tensor Array::slice(int64_t first, int64_t count) const {
+  at::Tensor values = room_for(count);
+  if (count > 0) read(first, count, bytes_of(values));
+  return values;
+}
+
+at::Tensor Array::take(std::span<const int64_t> rows) const {
+  at::Tensor values = room_for(std::ssize(rows));
+  for (size_t begin = 0, end = 0; begin < rows.size(); begin = end) {
+    for (++end; end < rows.size() && rows[end] == rows[end - 1] + 1;) ++end;
+    read(rows[begin], static_cast<int64_t>(end - begin), bytes_of(values) + (begin * static_cast<size_t>(row_bytes())));
+  }
+  return values;
+}
+
+int64_t bytes_on_disk(const Array& array) {
+  int64_t bytes = array.recipe().file.empty() ? 0 : array.rows() * array.row_bytes();
+  for (const ArrayPointer& part : array.recipe().parts) bytes += bytes_on_disk(*part);
+  return bytes;
+}
+
+ArrayPointer load_into_memory(const ArrayPointer& array) {
+  if (bytes_on_disk(*array) == 0) return array;
+  if (array->recipe().parts.empty()) return array_of(array->all());
+  Recipe recipe = array->recipe();
+  for (ArrayPointer& part : recipe.parts) part = load_into_memory(part);
+  return Array::make(std::move(recipe));
+}
+
+int64_t checked_bytes(at::IntArrayRef sizes, size_t element_bytes, const std::string& what) {
+  constexpr int64_t most_bytes = int64_t{1} << 56;
+  auto bytes = static_cast<int64_t>(element_bytes);
+  bool possible = true;
+  for (const int64_t size : sizes) possible = possible && size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes);
+  if (!possible || bytes > most_bytes) {
+    throw InputError(what, " claims the impossible shape ", sizes, ". Copy or download the file again.");
+  }
+  if (sizes.empty() || bytes == 0) throw InputError(what, " has no rows of values. Name another field or file.");
+  return bytes;
+}
+
+void swap_bytes(std::byte* values, size_t bytes, size_t element_bytes) {
+  for (size_t at = 0; element_bytes > 1 && at < bytes; at += element_bytes) {
+    std::reverse(values + at, values + at + element_bytes);
+  }
+}
+
+}  // namespace lockstep::detail

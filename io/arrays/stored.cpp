@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <cstring>
+
+#include <fcntl.h>
+
+#include <lockstep/io/arrays/kinds.h>
+#include <lockstep/io/detail/files.h>
+#include <lockstep/io/detail/hdf5_dataset.h>
+
+namespace lockstep::detail {
+namespace {
+
+class MemoryArray final : public Array {
+ public:
+  using Array::Array;
+
+  void read(int64_t first, int64_t count, std::byte* into) const override {
+    std::memcpy(into, bytes_of(recipe().tensor) + (first * row_bytes()), static_cast<size_t>(count * row_bytes()));
+  }
+};
+
+// It reads and does not map: the node's ranks share the page cache either way, and a file that shrinks or a network
+// file system that fails then gives an error and not SIGBUS.
+class RawFileArray final : public Array {
+ public:
+  explicit RawFileArray(Recipe given) : Array(std::move(given)), file_(recipe().file, O_RDONLY) {}
+
+  void read(int64_t first, int64_t count, std::byte* into) const override {
+    const auto bytes = static_cast<size_t>(count * row_bytes());
+    file_.read_at(static_cast<size_t>(recipe().offset + (first * row_bytes())), into, bytes);
+    if (recipe().big_endian) swap_bytes(into, bytes, c10::elementSize(type()));
+  }
+
+ private:
+  File file_;
+};
+
+class Hdf5Array final : public Array {
+ public:
+  explicit Hdf5Array(Recipe given) : Array(std::move(given)), dataset_(recipe().file, recipe().name) {}
+
+  void read(int64_t first, int64_t count, std::byte* into) const override { dataset_.read_rows(first, count, into); }
+
+ private:
+  Hdf5Dataset dataset_;
+};
+
+// The values of all lists of a ragged data set, end to end.
+class Hdf5ListArray final : public Array {
+ public:
+  explicit Hdf5ListArray(Recipe given) : Array(std::move(given)), dataset_(recipe().file, recipe().name) {}
+
+  void read(int64_t first, int64_t count, std::byte* into) const override {
+    const std::span<int64_t> starts = values_of<int64_t>(recipe().tensor);
+    const int64_t first_list = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
+    const int64_t end_list = std::ranges::lower_bound(starts, first + count) - starts.begin();
+    int64_t at = starts[static_cast<size_t>(first_list)];
+    dataset_.read_lists(first_list, end_list - first_list, [&](const std::byte* values, int64_t length) {
+      const int64_t begin = std::max(first, at);
+      const int64_t end = std::min(first + count, at + length);
+      if (begin < end) {
+        std::copy_n(values + ((begin - at) * row_bytes()), (end - begin) * row_bytes(),
+                    into + ((begin - first) * row_bytes()));
+      }
+      at += length;
+    });
+  }
+
+ private:
+  Hdf5Dataset dataset_;
+};
+
+}  // namespace
+
+ArrayPointer make_stored_array(Recipe recipe) {
+  switch (recipe.kind) {
+    case Recipe::Kind::raw_file:
+      return std::make_shared<RawFileArray>(std::move(recipe));
+    case Recipe::Kind::hdf5:
+      return std::make_shared<Hdf5Array>(std::move(recipe));
+    case Recipe::Kind::hdf5_lists:
+      return std::make_shared<Hdf5ListArray>(std::move(recipe));
+    default:
+      return std::make_shared<MemoryArray>(std::move(recipe));
+  }
+}
+
+ArrayPointer array_of(const at::Tensor& values) {
+  return Array::make({.sizes = values.sizes().vec(), .type = values.scalar_type(), .tensor = values.contiguous()});
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,136 @@
+#include <lockstep/io/arrays/array.h>
+#include <lockstep/io/detail/hdf5_dataset.h>
+#include <lockstep/io/detail/hdf5_handles.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::detail {
+
+using namespace hdf5;
+
+namespace {
+
+// The narrowest type that holds the stored one and that LibTorch can compute with.
+std::optional<at::ScalarType> readable_type(hid_t stored) {
+  const size_t bytes = H5Tget_size(stored);
+  const H5T_class_t kind = H5Tget_class(stored);
+  if (kind == H5T_FLOAT) return bytes <= 4 ? at::kFloat : at::kDouble;
+  if (kind == H5T_ENUM) return at::kLong;
+  if (kind != H5T_INTEGER) return std::nullopt;
+  const bool is_signed = H5Tget_sign(stored) != H5T_SGN_NONE;
+  if (bytes == 1) return is_signed ? at::kChar : at::kByte;
+  if (bytes == 2 && is_signed) return at::kShort;
+  return bytes == 2 || (bytes == 4 && is_signed) ? at::kInt : at::kLong;
+}
+
+// HDF5 reads a virtual data set whose sources are gone as fill values, and reports nothing.
+void require_sources(const Checker& check, hid_t dataset) {
+  const Id creation(check(H5Dget_create_plist(dataset)));
+  size_t count = 0;
+  if (H5Pget_layout(creation) == H5D_VIRTUAL) check(H5Pget_virtual_count(creation, &count));
+  for (size_t i = 0; i < count; ++i) {
+    std::string source(static_cast<size_t>(check(H5Pget_virtual_filename(creation, i, nullptr, 0))), '\0');
+    check(H5Pget_virtual_filename(creation, i, source.data(), source.size() + 1));
+    if (source == "." || fs::exists(source) || fs::exists(check.path.parent_path() / source)) continue;
+    throw InputError(quote_path(check.path), " has a virtual data set whose part ", quote(source),
+                     " is missing. Copy that too.");
+  }
+}
+
+// The default cache of 1 MB would unpack a row's chunks again for its neighbour.
+hid_t open_with_cache(const Checker& check, hid_t file, const std::string& name) {
+  constexpr size_t slots = 10007;
+  constexpr size_t cache_bytes = size_t{64} << 20U;
+  const Id access(check(H5Pcreate(H5P_DATASET_ACCESS)));
+  check(H5Pset_chunk_cache(access, slots, cache_bytes, H5D_CHUNK_CACHE_W0_DEFAULT));
+  return check(H5Dopen2(file, name.c_str(), access));
+}
+
+}  // namespace
+
+struct Hdf5Dataset::Open {
+  Checker check;
+  Id file;
+  Id dataset;
+  Id stored;
+
+  Open(const fs::path& path, const std::string& name)
+      : check{.path = path},
+        file(open_for_reading(check)),
+        dataset(open_with_cache(check, file, name)),
+        stored(check(H5Dget_type(dataset))) {}
+
+  void read(const std::vector<int64_t>& sizes, int64_t first, int64_t count, hid_t type, void* into) const {
+    std::vector<hsize_t> start(sizes.size());
+    std::vector<hsize_t> extent(sizes.begin(), sizes.end());
+    start.front() = static_cast<hsize_t>(first);
+    extent.front() = static_cast<hsize_t>(count);
+    const Id in_file(check(H5Dget_space(dataset)));
+    check(H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, extent.data(), nullptr));
+    const Id in_memory(check(H5Screate_simple(static_cast<int>(extent.size()), extent.data(), nullptr)));
+    check(H5Dread(dataset, type, in_memory, in_file, H5P_DEFAULT, into));
+  }
+};
+
+Hdf5Dataset::Hdf5Dataset(const fs::path& path, const std::string& name)
+    : what_(concat(quote_path(path), ": ", quote(name))) {
+  const auto lock = enter_hdf5();
+  open_ = std::make_shared<Open>(path, name);
+  sizes_ = sizes_of(open_->check, open_->dataset);
+  is_text_ = H5Tget_class(open_->stored) == H5T_STRING;
+  is_ragged_ = H5Tget_class(open_->stored) == H5T_VLEN && sizes_.size() == 1;
+  type_ = is_ragged_ ? readable_type(Id(open_->check(H5Tget_super(open_->stored)))) : readable_type(open_->stored);
+}
+
+void Hdf5Dataset::require_contents() const {
+  constexpr int64_t always_plausible = int64_t{64} << 20;
+  constexpr int64_t best_packing = 1000;
+  const auto lock = enter_hdf5();
+  const int64_t bytes = checked_bytes(sizes_, H5Tget_size(open_->stored), what_);
+  const Id creation(open_->check(H5Dget_create_plist(open_->dataset)));
+  if (H5Pget_layout(creation) == H5D_VIRTUAL) {
+    require_sources(open_->check, open_->dataset);
+    return;
+  }
+  if (H5Pget_external_count(creation) > 0) throw InputError(what_, " is kept outside HDF5. Copy it into the file.");
+  const auto stored = static_cast<int64_t>(H5Dget_storage_size(open_->dataset));
+  if (stored == 0) throw InputError(what_, " was created but never written. Write the file again.");
+  if (bytes > always_plausible && bytes / best_packing > stored) {
+    throw InputError(what_, " claims ", counted(bytes, "byte"), ", more than 1,000 times the ", stored,
+                     " that it stores. If that is right, write it with less compression.");
+  }
+}
+
+std::optional<Hdf5Dataset::Location> Hdf5Dataset::plain_location() const {
+  const auto lock = enter_hdf5();
+  const haddr_t offset = H5Dget_offset(open_->dataset);
+  if (!type_ || offset == HADDR_UNDEF || H5Tequal(open_->stored, native_type(*type_)) <= 0) return std::nullopt;
+  // A link may have led to another file.
+  std::string file(static_cast<size_t>(open_->check(H5Fget_name(open_->dataset, nullptr, 0))), '\0');
+  open_->check(H5Fget_name(open_->dataset, file.data(), file.size() + 1));
+  return Location{.file = file, .offset = static_cast<int64_t>(offset)};
+}
+
+void Hdf5Dataset::read_rows(int64_t first, int64_t count, void* into) const {
+  const auto lock = enter_hdf5();
+  open_->read(sizes_, first, count, native_type(type_.value()), into);
+}
+
+void Hdf5Dataset::read_lists(int64_t first, int64_t count, const ListVisitor& visit) const {
+  const auto lock = enter_hdf5();
+  const Id type(open_->check(H5Tvlen_create(native_type(type_.value()))));
+  std::vector<hvl_t> lists(static_cast<size_t>(count));
+  open_->read(sizes_, first, count, type, lists.data());
+  for (const hvl_t& list : lists) {
+    visit(static_cast<const std::byte*>(list.p), static_cast<int64_t>(list.len));
+    H5free_memory(list.p);
+  }
+}
+
+std::vector<std::string> Hdf5Dataset::read_text() const {
+  const auto lock = enter_hdf5();
+  return read_strings(open_->stored, static_cast<size_t>(c10::multiply_integers(sizes_)), [&](void* into) {
+    open_->check(H5Dread(open_->dataset, open_->stored, H5S_ALL, H5S_ALL, H5P_DEFAULT, into));
+  });
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include <lockstep/io/arrays/column.h>
+#include <lockstep/io/formats/words.h>
+
+namespace lockstep::detail {
+
+enum class FieldKind : uint8_t { numbers, text, word_lists };
+
+/// A file of samples, as named fields. Errors are InputErrors that name the file and the place.
+class DataFile {
+ public:
+  explicit DataFile(std::string name) : name_(std::move(name)) {}
+  virtual ~DataFile() = default;
+  DataFile(const DataFile&) = delete;
+  DataFile& operator=(const DataFile&) = delete;
+
+  /// For messages.
+  const std::string& name() const { return name_; }
+  virtual std::string format() const = 0;
+  virtual Names fields() const = 0;
+  /// The field of a format that gives no names, which therefore answers to any.
+  virtual std::optional<std::string> nameless_field() const { return std::nullopt; }
+  /// The inputs to use when none are named, given the fields that have other jobs.
+  virtual Names default_inputs(const Names& taken) const;
+  virtual bool is_prose() const { return false; }
+
+  virtual int64_t rows(const std::string& field) const = 0;
+  virtual FieldKind kind(const std::string& field) const = 0;
+  /// A table has any field as text, also one that reads as numbers.
+  virtual Names text(const std::string& field) const;
+  virtual Words word_lists(const std::string& field) const;
+  /// A single field keeps its shape; several are flattened and joined. Fractions that are parsed from text get
+  /// `parsed_type`, and stored numbers keep theirs. An empty cell is NaN.
+  virtual Column numbers(const Names& fields, at::ScalarType parsed_type) const;
+  /// What each value of a row stands for, where the file says so: the genes of a cell.
+  virtual Names element_names(const std::string& /*field*/) const { return {}; }
+  /// Where a row's field stands: "'a.csv', line 3, column 'x'".
+  virtual std::string place(int64_t row, const std::string& field) const;
+
+  /// The place of value `index` in a row of numbers(fields).
+  std::string place_among(int64_t row, const Names& fields, int64_t index) const;
+  /// Any field as words. Numbers take their shortest form, so that 1.0 is 1; a missing value is the empty word.
+  Words words(const std::string& field) const;
+  /// The field that users mean by `name`, whatever its letter case, its outer spaces and the group that it is in.
+  std::optional<std::string> find(const std::string& name) const;
+  /// The same, but not finding it is an error that names `flag`.
+  std::string require(const std::string& name, const std::string& flag) const;
+
+ protected:
+  virtual Column column(const std::string& field, at::ScalarType parsed_type) const = 0;
+  /// "'a.h5': 'x'".
+  std::string what(const std::string& field) const;
+
+ private:
+  std::string name_;
+  mutable std::map<std::string, std::optional<std::string>> by_plain_name_;  // Nothing if several share it.
+};
+
+using DataFilePointer = std::unique_ptr<DataFile>;
+
+}  // namespace lockstep::detail

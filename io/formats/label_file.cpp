@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include <lockstep/io/formats/formats.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::detail {
+namespace {
+
+class WithLabels final : public DataFile {
+ public:
+  WithLabels(DataFilePointer inputs, DataFilePointer labels)
+      : DataFile(concat(inputs->name(), " with ", labels->name())),
+        inputs_(std::move(inputs)),
+        labels_(std::move(labels)) {
+    const Names own = labels_->fields();
+    for (const std::string& field : own) label_fields_[own.size() == 1 ? "y" : field] = field;
+  }
+
+  std::string format() const override { return inputs_->format(); }
+  std::optional<std::string> nameless_field() const override { return inputs_->nameless_field(); }
+  Names default_inputs(const Names& taken) const override { return inputs_->default_inputs(taken); }
+
+  Names fields() const override {
+    Names all = inputs_->fields();
+    std::erase_if(all, [&](const std::string& field) { return label_fields_.contains(field); });
+    for (const auto& [field, own] : label_fields_) all.push_back(field);
+    return all;
+  }
+
+  int64_t rows(const std::string& field) const override { return holder(field).rows(own(field)); }
+  FieldKind kind(const std::string& field) const override { return holder(field).kind(own(field)); }
+  Names text(const std::string& field) const override { return holder(field).text(own(field)); }
+  Words word_lists(const std::string& field) const override { return holder(field).word_lists(own(field)); }
+  Names element_names(const std::string& field) const override { return holder(field).element_names(own(field)); }
+  std::string place(int64_t row, const std::string& field) const override {
+    return holder(field).place(row, own(field));
+  }
+
+  Column numbers(const Names& fields, at::ScalarType parsed_type) const override {
+    const bool all_inputs =
+        std::ranges::none_of(fields, [&](const auto& each) { return label_fields_.contains(each); });
+    return all_inputs ? inputs_->numbers(fields, parsed_type) : DataFile::numbers(fields, parsed_type);
+  }
+
+ private:
+  const DataFile& holder(const std::string& field) const { return label_fields_.contains(field) ? *labels_ : *inputs_; }
+  std::string own(const std::string& field) const {
+    return label_fields_.contains(field) ? label_fields_.at(field) : field;
+  }
+
+  Column column(const std::string& field, at::ScalarType parsed_type) const override {
+    return holder(field).numbers({own(field)}, parsed_type);
+  }
+
+  DataFilePointer inputs_;
+  DataFilePointer labels_;
+  std::map<std::string, std::string> label_fields_;
+};
+
+}  // namespace
+
+DataFilePointer with_labels(DataFilePointer inputs, DataFilePointer labels) {
+  return std::make_unique<WithLabels>(std::move(inputs), std::move(labels));
+}
+
+}  // namespace lockstep::detail

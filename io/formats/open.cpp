@@ -1,0 +1,92 @@
+#include <array>
+
+#include <lockstep/io/detail/files.h>
+#include <lockstep/io/detail/hdf5.h>
+#include <lockstep/io/detail/safetensors_index.h>
+#include <lockstep/io/formats/csv_layout.h>
+#include <lockstep/io/formats/formats.h>
+#include <lockstep/io/text_file.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::detail {
+namespace {
+
+void refuse_foreign_format(const std::string& name, std::string_view head) {
+  struct Foreign {
+    std::string_view signature;
+    const char* advice;
+  };
+  constexpr std::array<Foreign, 9> formats{{
+      {"PAR1\x15", "is a Parquet file. Save it as CSV, JSON Lines or HDF5."},
+      {"ARROW1", "is an Arrow file. Save it as CSV, JSON Lines or HDF5."},
+      {"\x80\x04\x95", "is a pickle, which Lockstep never opens. Save it with numpy.savez."},
+      {"\x80\x05\x95", "is a pickle, which Lockstep never opens. Save it with numpy.savez."},
+      {"\xd0\xcf\x11\xe0", "is a spreadsheet. Save it as CSV."},
+      {"\x28\xb5\x2f\xfd", "is packed with zstd. Unpack it, or use gzip."},
+      {"\xfd\x37zXZ", "is packed with xz. Unpack it, or use gzip."},
+      {"BZh91AY", "is packed with bzip2. Unpack it, or use gzip."},
+      {"\x89HDF", "is a gzipped HDF5 file. Unpack it; HDF5 has compression of its own."},
+  }};
+  for (const auto& [signature, advice] : formats) {
+    if (head.starts_with(signature)) throw InputError(name, ' ', advice);
+  }
+}
+
+TextFormat guess_format(std::string_view text, const OpenOptions& options) {
+  const ReadOptions& read = options.read;
+  if (looks_like_json(text)) return TextFormat::json;
+  if (options.prose == OpenOptions::Prose::never || read.delimiter || read.decimal_mark || read.header) {
+    return TextFormat::csv;
+  }
+  return looks_like_table(text, options.expected_fields) ? TextFormat::csv : TextFormat::plain;
+}
+
+DataFilePointer open_with_labels(const fs::path& path, fs::path labels, OpenOptions options) {
+  const bool has_own_labels = labels.empty() && options.labelled;
+  const bool wants_labels = std::exchange(options.labelled, has_own_labels);
+  DataFilePointer file = open_file(path, options);
+  if (labels.empty() && wants_labels && file->format() == "IDX" && fs::exists(idx_labels_beside(path))) {
+    labels = idx_labels_beside(path);
+  }
+  return labels.empty() ? std::move(file) : with_labels(std::move(file), open_file(labels, {.read = options.read}));
+}
+
+}  // namespace
+
+DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
+  const std::string name = quote_path(path);
+  const std::string head = read_unpacked(path, 16);
+  if (head.empty()) throw InputError(name, " is empty. Name a file that holds samples.");
+  if (is_safetensors(head) && !is_idx(head)) return open_safetensors(path);
+  if (is_idx(head)) return open_idx(path);
+  if (head.starts_with("\x93NUMPY")) return open_npy(path);
+  if (head.starts_with("PK\x03\x04")) return open_npz(path);
+  if (Hdf5File::recognises(path)) return open_hdf5(path);
+  refuse_foreign_format(name, head);
+
+  std::string text = read_text_file(path);
+  switch (options.read.format ? *options.read.format : guess_format(text, options)) {
+    case TextFormat::json:
+      return open_json(name, text);
+    case TextFormat::plain:
+      return open_prose(name, std::move(text), options.prose);
+    default:
+      return open_csv(name, std::move(text), options);
+  }
+}
+
+DataFilePointer open_source(const DataSource& source, const OpenOptions& options) {
+  if (!source.label_files.empty() && source.label_files.size() != source.files.size()) {
+    throw InputError("a split has ", counted(std::ssize(source.files), "file"), " of inputs, but ",
+                     source.label_files.size(), " of labels. Give one for each, in the same order.");
+  }
+  if (source.files.empty()) return open_csv("the built-in digits", std::string(digits_csv()), {});
+  std::vector<DataFilePointer> files;
+  for (size_t i = 0; i < source.files.size(); ++i) {
+    files.push_back(
+        open_with_labels(source.files[i], source.label_files.empty() ? "" : source.label_files[i], options));
+  }
+  return files.size() == 1 ? std::move(files.front()) : one_after_another(std::move(files));
+}
+
+}  // namespace lockstep::detail

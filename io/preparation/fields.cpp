@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include <lockstep/io/preparation/fields.h>
+
+namespace lockstep::detail {
+namespace {
+
+Names require_all(const DataFile& file, const Names& names, const char* flag) {
+  Names fields;
+  for (const std::string& name : names) fields.push_back(file.require(name, flag));
+  return fields;
+}
+
+std::optional<std::string> first_found(const DataFile& file, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (auto found = file.find(name)) return found;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> usual_label(const DataFile& file, Target target) {
+  if (target == Target::next_token) return file.find("labels");
+  const auto found = first_found(file, {"label", "labels", "y"});
+  return found || target != Target::tags ? found : first_found(file, {"tags", "ner_tags"});
+}
+
+Names named_labels(const DataFile& file, const std::string& named, Target target) {
+  const bool may_be_several = target == Target::values || target == Target::label_sets;
+  return require_all(file, may_be_several && !file.find(named) ? split(named) : Names{named}, "--label");
+}
+
+Names choose_labels(const DataFile& file, const DataOptions& options) {
+  if (!options.label.empty()) return named_labels(file, options.label, options.target);
+  if (const auto found = usual_label(file, options.target)) return {*found};
+  if (options.target == Target::next_token || options.target == Target::inputs) return {};
+  if (file.nameless_field()) {
+    throw InputError(file.name(),
+                     " has no file of labels. Name it with --train-labels, --valid-labels or --test-labels.");
+  }
+  return {file.require("label", "--label")};
+}
+
+Names event_fields(const DataFile& file, const DataOptions& options) {
+  if (!options.label.empty()) throw InputError("--label has no effect with --task next-item. Drop it.");
+  if (options.inputs.size() == 3) return require_all(file, options.inputs, "--input USER,ITEM,TIME");
+  const auto user = first_found(file, {"user", "user_id", "userid"});
+  const auto item = first_found(file, {"item", "item_id", "itemid", "movieid", "movie_id", "product_id"});
+  const auto time = first_found(file, {"timestamp", "time", "datetime", "date"});
+  if (options.inputs.empty() && user && item && time) return {*user, *item, *time};
+  throw InputError(file.name(), ": --task next-item needs the columns of the user, the item and the time. Name them ",
+                   "with --input USER,ITEM,TIME. The file has ", printable(join(file.fields())), ".");
+}
+
+Names choose_inputs(const DataFile& file, const DataOptions& options, Names taken) {
+  const ModelNeeds& needs = options.needs;
+  if (!options.inputs.empty()) {
+    Names inputs = require_all(file, options.inputs, "--input");
+    const auto leak = std::ranges::find_first_of(inputs, taken);
+    if (leak != inputs.end() && options.target != Target::inputs) {
+      throw InputError(quote(*leak), " is the label. Take it out of --input.");
+    }
+    return inputs;
+  }
+  // A table's column `x` is as likely to be one of several coordinates.
+  const auto by_name = needs.main_input.empty() ? std::nullopt : file.find(needs.main_input);
+  if (by_name && (!needs.more_inputs.empty() || lowercase(*by_name) != "x")) return {*by_name};
+  if (!needs.more_inputs.empty()) {
+    throw InputError(file.name(), " lacks the model's input ", quote(needs.main_input), "; it has ",
+                     printable(join(file.fields())), ". Rename a field, or name it with --input.");
+  }
+  if (const auto group = file.find(options.hold_out.group_field)) taken.push_back(*group);
+  if (const auto mask = needs.form == ModelNeeds::Form::numbers ? std::nullopt : mask_field(file))
+    taken.push_back(*mask);
+  Names inputs = file.default_inputs(taken);
+  if (inputs.empty()) throw InputError(file.name(), " has no field besides the label. Check --delimiter.");
+  return inputs;
+}
+
+}  // namespace
+
+void choose_fields(const DataFile& file, const DataOptions& options, Preprocessing& learnt) {
+  if (options.target == Target::next_item) {
+    learnt.inputs = event_fields(file, options);
+    return;
+  }
+  const Names labels = choose_labels(file, options);
+  if (options.target != Target::inputs) learnt.label = join(labels, ",");
+  learnt.inputs = choose_inputs(file, options, labels);
+}
+
+Names input_fields(const DataFile& file, const Preprocessing& learnt) {
+  if (const auto only = file.nameless_field()) return {*only};
+  for (const std::string& name : learnt.inputs) {
+    if (file.find(name)) continue;
+    throw InputError(file.name(), " lacks the model's input ", quote(name), ". ", suggestion(name, file.fields()),
+                     "Give it the fields of the training data, or name others with --input.");
+  }
+  return require_all(file, learnt.inputs, "--input");
+}
+
+Names label_fields(const DataFile& file, const Preprocessing& learnt, const DataOptions& options) {
+  if (learnt.label.empty()) return {};
+  const bool all_there =
+      std::ranges::all_of(split(learnt.label), [&](const auto& name) { return file.find(name).has_value(); });
+  if (all_there || file.find(learnt.label)) return named_labels(file, learnt.label, options.target);
+  // A file of labels calls its field `y`, whatever the training file did.
+  if (file.nameless_field() && file.find("y")) return {"y"};
+  return choose_labels(file, {.label = options.label, .target = options.target});
+}
+
+std::optional<std::string> mask_field(const DataFile& file) { return file.find("attention_mask"); }
+
+}  // namespace lockstep::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <lockstep/io/preparation/gaps.h>
+#include <lockstep/io/preparation/samples.h>
+
+namespace lockstep::detail {
+
+/// Whether a file is read to learn the preprocessing from, to apply it, or to apply it where there are no targets.
+enum class Purpose : uint8_t { learn, evaluate, predict };
+
+/// One file's samples, as the model's input `x`.
+class Inputs {
+ public:
+  Inputs() = default;
+  virtual ~Inputs() = default;
+  Inputs(const Inputs&) = delete;
+  Inputs& operator=(const Inputs&) = delete;
+
+  virtual int64_t rows() const = 0;
+  virtual void find_gaps(Gaps& gaps) = 0;
+  virtual void learn(RowSpan training_rows, Preprocessing& learnt) const = 0;
+  /// Refuses any of `rows` that does not fit what was learnt.
+  virtual Feed feed(RowSpan rows, const Preprocessing& learnt) = 0;
+};
+
+/// What all kinds of inputs are made from.
+struct InputSource {
+  const DataFile& file;
+  Names fields;
+  const DataOptions& options;
+  Purpose purpose = Purpose::learn;
+};
+
+/// Numbers of one shape, or sequences, as the file, the model and `learnt` have it.
+std::unique_ptr<Inputs> read_inputs(InputSource source, const Preprocessing& learnt);
+
+/// In memory, unless it is too large for that.
+Column held(Column column, const DataOptions& options);
+
+/// What numbers of one shape and sequences of vectors share.
+void find_numeric_gaps(const InputSource& source, const Column& column, Gaps& gaps);
+void learn_scaling(const DataOptions& options, const Column& column, RowSpan rows, Preprocessing& learnt);
+Feed numeric_feed(const DataOptions& options, Column column);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,219 @@
+#include <lockstep/io/preparation/fields.h>
+#include <lockstep/io/preparation/hold_out.h>
+#include <lockstep/io/preparation/plan.h>
+#include <lockstep/io/preparation/sequences.h>
+#include <lockstep/io/preparation/targets.h>
+#include <lockstep/io/preparation/tokens.h>
+
+namespace lockstep::detail {
+namespace {
+
+// A file's inputs and targets, and the rows that are fit for use.
+class Contents {
+ public:
+  Contents(const DataFile& file, const DataOptions& options, Purpose purpose, const Preprocessing& learnt)
+      : file_(file), options_(options), purpose_(purpose) {
+    InputSource source{.file = file, .fields = input_fields(file, learnt), .options = options, .purpose = purpose};
+    inputs_ = read_inputs(source, learnt);
+    Gaps gaps(file, inputs_->rows(), options);
+    if (purpose != Purpose::predict) {
+      source.fields = label_fields(file, learnt, options);
+      targets_ = read_targets(source, *inputs_, learnt);
+    }
+    if (targets_) require_rows(targets_->rows(), "label");
+    inputs_->find_gaps(gaps);
+    if (targets_) targets_->find_gaps(gaps);
+    for (const std::string& name : options.needs.more_inputs) add_input(name, gaps);
+    usable_ = gaps.usable_rows();
+  }
+
+  const Rows& usable_rows() const { return usable_; }
+
+  void learn(RowSpan training_rows, Preprocessing& learnt) const {
+    inputs_->learn(training_rows, learnt);
+    if (targets_) {
+      targets_->learn(training_rows, learnt);
+    } else {
+      learnt.outputs = c10::multiply_integers(learnt.sample_shape);
+    }
+  }
+
+  Split split(const Rows& rows, const Preprocessing& learnt) {
+    if (rows.empty()) return {};
+    Split made{.feeds = {inputs_->feed(rows, learnt)}, .rows = to_tensor(rows)};
+    if (targets_) made.feeds.push_back(targets_->feed(rows, learnt));
+    if (!targets_ && purpose_ != Purpose::predict) made.feeds.front().alias = "y";
+    const auto* sequences = dynamic_cast<const Sequences*>(inputs_.get());
+    for (Feed feed : more_inputs_) {
+      const bool has_length = feed.column.is_sequences() || !feed.column.values->row_shape().empty();
+      if (sequences != nullptr && has_length && sequences->fits(feed.column.as_sequences())) {
+        feed.column = sequences->cut_alike(feed.column.as_sequences(), learnt);
+        feed.length = made.feeds.front().length;
+      }
+      made.feeds.push_back(std::move(feed));
+    }
+    return made;
+  }
+
+ private:
+  void require_rows(int64_t count, const std::string& noun) const {
+    if (count == inputs_->rows()) return;
+    throw InputError(file_.name(), " has ", counted(inputs_->rows(), "row"), " of inputs, but ", counted(count, noun),
+                     ". Name fields of one length.");
+  }
+
+  void add_input(const std::string& name, Gaps& gaps) {
+    const std::optional<std::string> field = file_.find(name);
+    if (!field) {
+      throw InputError(file_.name(), " lacks the model's input ", quote(name), "; it has ",
+                       printable(join(file_.fields())), ". Add it, or export the model without it.");
+    }
+    const Column column = held(file_.numbers({*field}, options_.type), options_);
+    require_rows(column.rows(), concat(quote(name), " row"));
+    gaps.scan(column, {*field}, Gaps::Role::input_number);
+    const bool whole = column.values->holds_integers();
+    more_inputs_.push_back({.name = concat("input/", name),
+                            .column = column,
+                            .type = whole ? at::kLong : options_.type,
+                            .zero_gaps = !whole && options_.missing == Missing::zero});
+  }
+
+  const DataFile& file_;
+  const DataOptions& options_;
+  Purpose purpose_;
+  std::unique_ptr<Inputs> inputs_;
+  std::unique_ptr<Targets> targets_;
+  std::vector<Feed> more_inputs_;
+  Rows usable_;
+};
+
+// Opens files, and refuses in the end a way of reading that no file had a use for.
+class Opener {
+ public:
+  Opener(const DataOptions& options, Purpose purpose) : how_(open_options(options, purpose)) {}
+
+  DataFilePointer open(const DataSource& source) {
+    DataFilePointer file = open_source(source, how_);
+    formats_ += source.label_files.empty() ? file->format() : "CSV";
+    return file;
+  }
+
+  void refuse_unused_options() const {
+    const auto read = [&](const char* format) { return formats_.find(format) != std::string::npos; };
+    if (!read("CSV") && (how_.read.delimiter || how_.read.decimal_mark || how_.read.header)) {
+      throw InputError("--delimiter, --decimal and --header are for CSV files, and none is given. Drop them.");
+    }
+    if (how_.read.format && !read("CSV") && !read("JSON") && !read("plain text")) {
+      throw InputError("--format is for text files, and none is given. Drop it.");
+    }
+  }
+
+ private:
+  OpenOptions how_;
+  std::string formats_;
+};
+
+void validate(const DataOptions& options) {
+  if ((!options.valid.files.empty() && options.hold_out.valid_fraction > 0) ||
+      (!options.test.files.empty() && options.hold_out.test_fraction > 0)) {
+    throw InputError(
+        "a split has both a file and a fraction (--valid or --test, and its -fraction). Give one of them.");
+  }
+  constexpr int64_t longest = int64_t{1} << 24;
+  if (options.max_length && (*options.max_length < 1 || *options.max_length > longest)) {
+    throw InputError("--max-length must be from 1 to ", longest, ", but is ", *options.max_length, ".");
+  }
+  if (options.pad_token.value_or(0) < 0) throw InputError("--pad-token must not be negative.");
+  if (!options.tokens.empty()) letters_in_token(options.tokens);
+}
+
+// What was learnt wins, so an option that asks for something else must not pass in silence.
+Preprocessing inherited(const DataOptions& options) {
+  if (!options.preprocessing) return {};
+  const Preprocessing& learnt = *options.preprocessing;
+  const auto require_same = [](const auto& asked, const auto& found, const char* what) {
+    if (asked == found) return;
+    throw InputError("the weights were trained with ", what, ' ', found, ", and not ", asked,
+                     ". Use that, or take the weights alone with --init-partial.");
+  };
+  require_same(options.classes.value_or(learnt.outputs), learnt.outputs, "a class count of");
+  require_same(options.max_length.value_or(learnt.max_length), learnt.max_length, "--max-length");
+  require_same(options.pad_token.value_or(learnt.pad_token), learnt.pad_token, "--pad-token");
+  if (!options.tokens.empty()) require_same(options.tokens, learnt.tokens.empty() ? "none" : learnt.tokens, "--tokens");
+  if (options.log1p) require_same(std::string("on"), learnt.log1p ? "on" : "off", "--log1p");
+  return learnt;
+}
+
+void refuse_idle_options(const DataOptions& options, const Preprocessing& learnt) {
+  if (learnt.tokens == "ids") return;
+  if (options.pad_token) throw InputError("--pad-token is for rows of token ids, and these inputs are none. Drop it.");
+  if (options.vocabulary && !options.needs.has_own_tokens) {
+    throw InputError("--model-option vocabulary is for rows of token ids, and these inputs are none. Drop it.");
+  }
+}
+
+}  // namespace
+
+OpenOptions open_options(const DataOptions& options, Purpose purpose) {
+  OpenOptions how{.read = options.read, .expected_fields = options.inputs, .labelled = purpose != Purpose::predict};
+  if (options.target == Target::next_token) how.prose = OpenOptions::Prose::one_row;
+  if (purpose == Purpose::predict) {
+    const std::string& tokens = options.preprocessing->tokens;
+    const bool reads_text = !tokens.empty() && tokens != "ids" && tokens != "items";
+    how.prose = reads_text ? OpenOptions::Prose::lines : OpenOptions::Prose::never;
+    how.expected_fields = options.preprocessing->inputs;
+  }
+  how.labelled = how.labelled && options.target != Target::inputs && options.target != Target::next_token &&
+                 options.target != Target::next_item;
+  how.expected_fields.insert(how.expected_fields.end(), {"text", "sequence", "input_ids"});
+  return how;
+}
+
+Plan plan_training(const DataOptions& options) {
+  validate(options);
+  Preprocessing learnt = inherited(options);
+  const Purpose purpose = options.preprocessing ? Purpose::evaluate : Purpose::learn;
+  DataOptions later = options;  // For the files that take what the training file teaches.
+  Opener opener(options, purpose);
+  const DataFilePointer file = opener.open(options.train);
+  if (purpose == Purpose::learn) choose_fields(*file, options, learnt);
+
+  Plan plan;
+  if (options.target == Target::next_item) {
+    plan = plan_histories(*file, options, purpose, learnt);
+  } else {
+    Contents contents(*file, options, purpose, learnt);
+    if (file->format() == "JSON" && contents.usable_rows().size() == 1) {
+      throw InputError(file->name(),
+                       " has only one row. Write an object for each row, as with orient='records' in pandas.");
+    }
+    const SplitRows rows = hold_out(contents.usable_rows(), options.hold_out, *file);
+    if (purpose == Purpose::learn) contents.learn(rows.train, learnt);
+    later.preprocessing = learnt;
+    const auto own_files_or = [&](const DataSource& source, const Rows& held_out) {
+      if (source.files.empty()) return contents.split(held_out, learnt);
+      const DataFilePointer other_file = opener.open(source);
+      Contents other(*other_file, later, Purpose::evaluate, learnt);
+      return other.split(other.usable_rows(), learnt);
+    };
+    plan.train = contents.split(rows.train, learnt);
+    plan.valid = own_files_or(options.valid, rows.valid);
+    plan.test = own_files_or(options.test, rows.test);
+  }
+  opener.refuse_unused_options();
+  refuse_idle_options(options, learnt);
+  plan.preprocessing = learnt.to_text();
+  return plan;
+}
+
+Plan plan_prediction(const DataOptions& options) {
+  Preprocessing learnt = inherited(options);
+  Opener opener(options, Purpose::predict);
+  const DataFilePointer file = opener.open(options.test);
+  opener.refuse_unused_options();
+  if (options.target == Target::next_item) return plan_histories(*file, options, Purpose::predict, learnt);
+  Contents contents(*file, options, Purpose::predict, learnt);
+  return {.test = contents.split(contents.usable_rows(), learnt)};
+}
+
+}  // namespace lockstep::detail

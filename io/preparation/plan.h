@@ -1,0 +1,26 @@
+#pragma once
+
+#include <lockstep/io/data.h>
+#include <lockstep/io/formats/formats.h>
+#include <lockstep/io/preparation/inputs.h>
+
+namespace lockstep::detail {
+
+/// All that comes of reading and checking the files. A node's first rank makes it, and every rank its data sets of it.
+struct Plan {
+  std::string preprocessing;
+  Split train, valid, test;
+  Names users;
+
+  void travel(Parcel& parcel) { parcel.carry_all(preprocessing, train, valid, test, users); }
+};
+
+Plan plan_training(const DataOptions& options);
+Plan plan_prediction(const DataOptions& options);
+
+OpenOptions open_options(const DataOptions& options, Purpose purpose);
+
+/// Target::next_item. With Purpose::learn it sets the vocabulary.
+Plan plan_histories(const DataFile& file, const DataOptions& options, Purpose purpose, Preprocessing& learnt);
+
+}  // namespace lockstep::detail
