@@ -1,18 +1,21 @@
 // Times load_data on one file, and prints the seconds and how far the peak of memory rose, in MB.
 
 #include <chrono>
+#include <fstream>
 #include <iostream>
-
-#include <sys/resource.h>
 
 #include <lockstep/io/data.h>
 
 namespace {
 
+// Unlike getrusage, this does not start from the parent's peak.
 double peak_megabytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 1024;
+  std::ifstream status("/proc/self/status");
+  double kilobytes = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  status >> kilobytes;
+  return kilobytes / 1024;
 }
 
 }  // namespace

@@ -52,11 +52,14 @@ struct ModelNeeds {
     /// Any length, of vectors or of token ids. Rows of whole numbers are taken for ids.
     sequences,
     token_ids,
+    /// Any length, of vectors. Tokens come one-hot.
+    vectors,
   };
 
   Form form = Form::numbers;
-  /// Sequences must be padded to exactly this length.
-  std::optional<int64_t> length;
+  /// Sequences are padded to at least the one length, and must not pass the other.
+  int64_t shortest = 0;
+  std::optional<int64_t> longest;
   /// A language model that wants each token's own id as its label, and shifts the labels itself.
   bool shifts_labels = false;
   /// It came with a tokenizer, so text is not cut into tokens unasked.

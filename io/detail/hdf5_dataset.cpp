@@ -2,6 +2,7 @@
 #include <lockstep/io/detail/hdf5_dataset.h>
 #include <lockstep/io/detail/hdf5_handles.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/log.h>
 
 namespace lockstep::detail {
 
@@ -19,6 +20,7 @@ std::optional<at::ScalarType> readable_type(hid_t stored) {
   const bool is_signed = H5Tget_sign(stored) != H5T_SGN_NONE;
   if (bytes == 1) return is_signed ? at::kChar : at::kByte;
   if (bytes == 2 && is_signed) return at::kShort;
+  if (bytes == 8 && !is_signed) return at::kUInt64;
   return bytes == 2 || (bytes == 4 && is_signed) ? at::kInt : at::kLong;
 }
 
@@ -34,6 +36,16 @@ void require_sources(const Checker& check, hid_t dataset) {
     throw InputError(quote_path(check.path), " has a virtual data set whose part ", quote(source),
                      " is missing. Copy that too.");
   }
+}
+
+bool lacks_chunks(const Checker& check, hid_t dataset, hid_t creation, const std::vector<int64_t>& sizes) {
+  std::vector<hsize_t> chunk(sizes.size());
+  check(H5Pget_chunk(creation, static_cast<int>(chunk.size()), chunk.data()));
+  hsize_t expected = 1;
+  for (size_t i = 0; i < sizes.size(); ++i) expected *= ((static_cast<hsize_t>(sizes[i]) - 1) / chunk[i]) + 1;
+  hsize_t written = 0;
+  check(H5Dget_num_chunks(dataset, Id(check(H5Dget_space(dataset))), &written));
+  return written < expected;
 }
 
 // The default cache of 1 MB would unpack a row's chunks again for its neighbour.
@@ -94,6 +106,9 @@ void Hdf5Dataset::require_contents() const {
   if (H5Pget_external_count(creation) > 0) throw InputError(what_, " is kept outside HDF5. Copy it into the file.");
   const auto stored = static_cast<int64_t>(H5Dget_storage_size(open_->dataset));
   if (stored == 0) throw InputError(what_, " was created but never written. Write the file again.");
+  if (H5Pget_layout(creation) == H5D_CHUNKED && lacks_chunks(open_->check, open_->dataset, creation, sizes_)) {
+    log(Level::warning, concat(what_, " has parts that were never written, which read as its fill value."));
+  }
   if (bytes > always_plausible && bytes / best_packing > stored) {
     throw InputError(what_, " claims ", counted(bytes, "byte"), ", more than 1,000 times the ", stored,
                      " that it stores. If that is right, write it with less compression.");

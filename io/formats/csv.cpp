@@ -24,28 +24,45 @@ class CsvTable final : public Table {
 
   void visit_rows(const RowVisitor& visit) const override {
     CsvScanner rows(text_, layout_.delimiter, layout_.rows.front());
+    if (layout_.columns.size() == 1) rows.keep_quoted_blanks();
     while (rows.next() && visit(rows.cells())) {
     }
   }
 
   // One for the whole file: beside 0,5 in one column, 1.250 in another is not one and a quarter.
   NumberStyle number_style() const override {
-    if (!style_) style_ = {.decimal_mark = has_plain_decimal_comma() ? ',' : '.'};
+    if (!style_) {
+      const bool comma = has_plain_decimal_comma();
+      style_ = {.decimal_mark = comma || points_may_group() ? ',' : '.'};
+    }
     return *style_;
+  }
+
+  // Semicolons come from where 1.250 is over a thousand. Unless some cell such as 0.5 settles it, that is refused.
+  bool points_may_group() const {
+    if (layout_.delimiter != ';') return false;
+    return !any_cell([](std::string_view cell) {
+      return cell.find('.') != std::string_view::npos && parse_cell(cell, '.', false) && !parse_cell(cell, ',', true);
+    }) && any_cell([](std::string_view cell) {
+      return cell.find('.') != std::string_view::npos && could_be_number(cell);
+    });
+  }
+
+  bool any_cell(bool (*test)(std::string_view)) const {
+    bool found = false;
+    visit_rows([&](Cells cells) {
+      found = std::ranges::any_of(cells, test);
+      return !found;
+    });
+    return found;
   }
 
   // Whether some cell, such as 0,5, has a comma that cannot be separating thousands.
   bool has_plain_decimal_comma() const {
     if (text_.find(layout_.delimiter == ',' ? '"' : ',', layout_.rows.front()) == std::string::npos) return false;
-    const auto settles = [](std::string_view cell) {
+    return any_cell([](std::string_view cell) {
       return cell.find(',') != std::string_view::npos && parse_cell(cell, ',', false) && !parse_cell(cell, '.', true);
-    };
-    bool found = false;
-    visit_rows([&](Cells cells) {
-      found = std::ranges::any_of(cells, settles);
-      return !found;
     });
-    return found;
   }
 
   std::string text_;

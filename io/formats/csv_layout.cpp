@@ -4,6 +4,7 @@
 #include <lockstep/io/formats/csv_layout.h>
 #include <lockstep/io/formats/numbers.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/log.h>
 
 namespace lockstep::detail {
 namespace {
@@ -36,7 +37,9 @@ Regularity regularity(std::string_view text, char delimiter, size_t offset) {
 // Of equally regular ones the first wins, since commas also stand inside numbers and sentences.
 char guess_delimiter(std::string_view text) {
   char best = ',';
-  size_t most = 0;
+  size_t lines = 0;
+  for (CsvScanner scanner(text, best); lines < sampled_records && scanner.next();) ++lines;
+  size_t most = lines / 3;  // A mark in fewer lines than that is part of some cell of a single column.
   for (const char candidate : {'\t', ';', ',', '|'}) {
     if (const size_t records = regularity(text, candidate, 0).records; records > most) {
       most = records;
@@ -103,6 +106,37 @@ void refuse_long_lines(std::string_view text, const std::string& name) {
   }
 }
 
+// The scanner is on the header, or with none on the first row.
+void find_rows(CsvScanner& scanner, bool has_header, std::string_view text, const std::string& name,
+               CsvLayout& layout) {
+  const auto here = [&] { return concat(name, ", line ", line_at(text, scanner.offset())); };
+  const size_t named = layout.columns.size();
+  if (named == 1) scanner.keep_quoted_blanks();
+  const int64_t empty_rows_above = scanner.empty_rows();
+  int64_t empty_rows = 0;
+  for (bool more = !has_header || scanner.next(); more; more = scanner.next()) {
+    const Cells& cells = scanner.cells();
+    if (scanner.malformed()) {
+      throw InputError(here(),
+                       ": a quotation mark is not closed, or has text after it. Write one inside a cell as \"\".");
+    }
+    // Spreadsheets add empty cells at the ends of rows.
+    if (cells.size() != named &&
+        (cells.size() < named || filled({cells.begin() + static_cast<ptrdiff_t>(named), cells.end()}) > 0)) {
+      throw InputError(here(), " has ", counted(std::ssize(cells), "field"), ", but the header has ", named,
+                       ". Mend that line, and put quotes around cells that contain ", quote({&layout.delimiter, 1}),
+                       ".");
+    }
+    if (named > 1 && std::equal(layout.columns.begin(), layout.columns.end(), cells.begin()) && has_header) {
+      throw InputError(here(), " repeats the header. Remove that line, or give the files that were joined one by one.");
+    }
+    layout.rows.push_back(scanner.offset());
+    empty_rows = scanner.empty_rows() - empty_rows_above;
+  }
+  if (empty_rows > 0)
+    log(Level::warning, concat(name, ": skipped ", counted(empty_rows, "row"), " with only empty cells."));
+}
+
 size_t header_offset(std::string_view text, char delimiter, size_t start, const std::string& name, bool has_header) {
   CsvScanner scanner(text, delimiter, start);
   if (!scanner.next()) throw InputError(name, " has no rows. Name a file that holds samples.");
@@ -126,7 +160,8 @@ bool CsvScanner::next() {
       more = at_ < text_.size() && text_[at_] == delimiter_;
     }
     if (at_ < text_.size() && text_[at_ - 1] == '\r' && text_[at_] == '\n') ++at_;
-    if (!blank || malformed_) return true;
+    if (!blank || malformed_ || (keeps_quoted_blank_ && text_[record_] == '"')) return true;
+    if (cells_.size() > 1) ++empty_rows_;
   }
   return false;
 }
@@ -173,7 +208,8 @@ bool looks_like_table(std::string_view text, const Names& expected_fields) {
     const auto is_expected = [&](std::string_view cell) {
       return std::ranges::count(expected_fields, lowercase(cell), lowercase) > 0;
     };
-    if (records == 0 && std::ranges::any_of(scanner.cells(), is_expected)) return true;
+    const bool may_be_header = records == 0 || (records < 8 && scanner.cells().size() > 1);
+    if (may_be_header && std::ranges::any_of(scanner.cells(), is_expected)) return true;
   }
   return records > 2 && 10 * regularity(text, delimiter, 0).records >= 9 * records;
 }
@@ -207,21 +243,7 @@ CsvLayout find_layout(std::string_view text, const std::string& name, const Open
                                                                            layout.columns.rend(), &std::string::empty) -
                                                   layout.columns.rbegin());
   layout.columns.resize(named);
-  for (bool more = !has_header || scanner.next(); more; more = scanner.next()) {
-    const Cells& cells = scanner.cells();
-    if (scanner.malformed()) {
-      throw InputError(here(),
-                       ": a quotation mark is not closed, or has text after it. Write one inside a cell as \"\".");
-    }
-    // Spreadsheets add empty cells at the ends of rows.
-    if (cells.size() != named &&
-        (cells.size() < named || filled({cells.begin() + static_cast<ptrdiff_t>(named), cells.end()}) > 0)) {
-      throw InputError(here(), " has ", counted(std::ssize(cells), "field"), ", but the header has ", named,
-                       ". Mend that line, and put quotes around cells that contain ", quote({&layout.delimiter, 1}),
-                       ".");
-    }
-    layout.rows.push_back(scanner.offset());
-  }
+  find_rows(scanner, has_header, text, name, layout);
   if (layout.rows.empty()) throw InputError(name, " has a header but no rows. Name a file that holds samples.");
   return layout;
 }

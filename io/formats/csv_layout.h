@@ -21,6 +21,10 @@ class CsvScanner {
   /// Trimmed and unquoted. They last until the next record.
   const std::vector<std::string_view>& cells() const { return cells_; }
   size_t offset() const { return record_; }
+  /// In a table of one column, "" is how writers mark an empty cell.
+  void keep_quoted_blanks() { keeps_quoted_blank_ = true; }
+  /// How many records of only empty cells it has passed over.
+  int64_t empty_rows() const { return empty_rows_; }
   /// A quote in the record was never closed, or has text after it.
   bool malformed() const { return malformed_; }
 
@@ -33,6 +37,8 @@ class CsvScanner {
   size_t at_;
   size_t record_ = 0;
   bool malformed_ = false;
+  bool keeps_quoted_blank_ = false;
+  int64_t empty_rows_ = 0;
   std::vector<std::string_view> cells_;
   std::deque<std::string> unescaped_;
 };

@@ -94,12 +94,14 @@ Words DataFile::words(const std::string& field) const {
   const FieldKind found = kind(field);
   if (found == FieldKind::word_lists) return word_lists(field);
   Words all;
-  if (found == FieldKind::text) {
+  if (found == FieldKind::text || has_digit_names(field)) {
     for (const std::string& cell : text(field)) {
       all.add(trim(cell));
       all.end_row();
     }
-  } else if (const Column values = column(field, at::kDouble); values.values->holds_integers()) {
+  } else if (const Column values = column(field, at::kDouble); values.values->type() == at::kUInt64) {
+    add_numbers<uint64_t>(values, at::kUInt64, all);
+  } else if (values.values->holds_integers()) {
     add_numbers<int64_t>(values, at::kLong, all);
   } else {
     add_numbers<double>(values, at::kDouble, all);

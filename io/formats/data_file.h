@@ -27,6 +27,8 @@ class DataFile {
   virtual std::optional<std::string> nameless_field() const { return std::nullopt; }
   /// The inputs to use when none are named, given the fields that have other jobs.
   virtual Names default_inputs(const Names& taken) const;
+  /// The fields that come from a file of labels.
+  virtual Names label_file_fields() const { return {}; }
   virtual bool is_prose() const { return false; }
 
   virtual int64_t rows(const std::string& field) const = 0;
@@ -53,6 +55,8 @@ class DataFile {
 
  protected:
   virtual Column column(const std::string& field, at::ScalarType parsed_type) const = 0;
+  /// Whether a field's digits are a name, which reading them as a number would spoil: 007, or a long id.
+  virtual bool has_digit_names(const std::string& /*field*/) const { return false; }
   /// "'a.h5': 'x'".
   std::string what(const std::string& field) const;
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <optional>
 
@@ -30,15 +31,39 @@ bool is_ascii(std::string_view bytes) {
   return all < 0x80;
 }
 
+// Windows-1252 is the wrong guess for a file that is UTF-8 but for a few bytes.
+void refuse_broken_utf8(std::string_view bytes, bool marked, const std::string& name) {
+  int64_t whole = 0;
+  int64_t broken = 0;
+  size_t first_broken = 0;
+  for (size_t at = 0; at < bytes.size(); ++at) {
+    const auto length = static_cast<size_t>(std::countl_one(static_cast<unsigned char>(bytes[at])));
+    if (length == 0) continue;
+    const std::string_view rest = bytes.substr(at + 1, length - 1);
+    const auto continues = [](char byte) { return std::countl_one(static_cast<unsigned char>(byte)) == 1; };
+    if (length > 1 && length <= 4 && rest.size() == length - 1 && std::ranges::all_of(rest, continues)) {
+      ++whole;
+      at += rest.size();
+    } else if (broken++ == 0) {
+      first_broken = at;
+    }
+  }
+  if (!marked && whole <= broken) return;
+  throw InputError(name, ", line ", 1 + std::ranges::count(bytes.substr(0, first_broken), '\n'),
+                   " has a byte that is not UTF-8, as the rest is. Mend it.");
+}
+
 }  // namespace
 
 bool is_utf8(std::string_view bytes) { return is_ascii(bytes) || convert(bytes, "UTF-8", "UTF-16LE"); }
 
 std::string decode_text(std::string bytes, const std::string& name) {
   const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  const bool marked = bytes.starts_with("\xef\xbb\xbf");
+  if (marked) bytes.erase(0, 3);
   std::optional<std::string> text;
   if (is_utf16 || !is_utf8(bytes)) {
+    if (!is_utf16) refuse_broken_utf8(bytes, marked, name);
     text = convert(bytes, is_utf16 ? "UTF-16" : "WINDOWS-1252", "UTF-8");
   } else {
     text = std::move(bytes);

@@ -13,16 +13,37 @@ class WithLabels final : public DataFile {
         inputs_(std::move(inputs)),
         labels_(std::move(labels)) {
     const Names own = labels_->fields();
-    for (const std::string& field : own) label_fields_[own.size() == 1 ? "y" : field] = field;
+    if (own.size() == 1) {
+      label_fields_[inputs_->find("y") ? "separate label" : "y"] = own.front();
+      return;
+    }
+    for (const std::string& field : own) {
+      const std::optional<std::string> shared = inputs_->find(field);
+      if (shared) {
+        require_same_rows(*shared, field);
+      } else {
+        label_fields_[field] = field;
+      }
+    }
   }
 
   std::string format() const override { return inputs_->format(); }
   std::optional<std::string> nameless_field() const override { return inputs_->nameless_field(); }
-  Names default_inputs(const Names& taken) const override { return inputs_->default_inputs(taken); }
+
+  Names default_inputs(const Names& taken) const override {
+    Names others = taken;
+    for (const char* outdated : {"label", "labels"}) others.push_back(inputs_->find(outdated).value_or(outdated));
+    return inputs_->default_inputs(others);
+  }
+
+  Names label_file_fields() const override {
+    Names all;
+    for (const auto& [field, own] : label_fields_) all.push_back(field);
+    return all;
+  }
 
   Names fields() const override {
     Names all = inputs_->fields();
-    std::erase_if(all, [&](const std::string& field) { return label_fields_.contains(field); });
     for (const auto& [field, own] : label_fields_) all.push_back(field);
     return all;
   }
@@ -43,6 +64,19 @@ class WithLabels final : public DataFile {
   }
 
  private:
+  // Rows are paired by their order, so an id that both files have must agree.
+  void require_same_rows(const std::string& of_inputs, const std::string& of_labels) const {
+    const Words here = inputs_->words(of_inputs);
+    const Words there = labels_->words(of_labels);
+    for (int64_t row = 0; row < std::min(here.rows(), there.rows()); ++row) {
+      if (std::ranges::equal(here.row(row), there.row(row),
+                             [&](int32_t one, int32_t other) { return here.word(one) == there.word(other); }))
+        continue;
+      throw InputError(labels_->place(row, of_labels), " differs from ", inputs_->place(row, of_inputs),
+                       ". Put both files in the same order, or keep that field in one.");
+    }
+  }
+
   const DataFile& holder(const std::string& field) const { return label_fields_.contains(field) ? *labels_ : *inputs_; }
   std::string own(const std::string& field) const {
     return label_fields_.contains(field) ? label_fields_.at(field) : field;

@@ -30,6 +30,11 @@ bool is_missing(std::string_view cell) {
   return cell.size() <= 4 && std::ranges::count(words, lowercase(cell)) > 0;
 }
 
+bool names_a_gap(std::string_view text) {
+  constexpr std::array<std::string_view, 9> words{"", "NA", "N/A", "NaN", "nan", "#N/A", "<NA>", "null", "NULL"};
+  return std::ranges::count(words, text) > 0;
+}
+
 std::optional<double> parse_cell(std::string_view cell, char mark, bool grouped) {
   if (mark == '.') {
     if (const auto plain = parse_number(cell)) return plain;

@@ -32,13 +32,16 @@ void refuse_foreign_format(const std::string& name, std::string_view head) {
   }
 }
 
-TextFormat guess_format(std::string_view text, const OpenOptions& options) {
+// Only a name can tell a table of one column from lines of prose.
+TextFormat guess_format(const fs::path& path, std::string_view text, const OpenOptions& options) {
   const ReadOptions& read = options.read;
   if (looks_like_json(text)) return TextFormat::json;
   if (options.prose == OpenOptions::Prose::never || read.delimiter || read.decimal_mark || read.header) {
     return TextFormat::csv;
   }
-  return looks_like_table(text, options.expected_fields) ? TextFormat::csv : TextFormat::plain;
+  const std::string ending = lowercase((path.extension() == ".gz" ? path.stem() : path).extension().string());
+  return ending == ".csv" || ending == ".tsv" || looks_like_table(text, options.expected_fields) ? TextFormat::csv
+                                                                                                 : TextFormat::plain;
 }
 
 DataFilePointer open_with_labels(const fs::path& path, fs::path labels, OpenOptions options) {
@@ -65,7 +68,7 @@ DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
   refuse_foreign_format(name, head);
 
   std::string text = read_text_file(path);
-  switch (options.read.format ? *options.read.format : guess_format(text, options)) {
+  switch (options.read.format ? *options.read.format : guess_format(path, text, options)) {
     case TextFormat::json:
       return open_json(name, text);
     case TextFormat::plain:

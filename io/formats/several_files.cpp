@@ -24,6 +24,7 @@ class OneAfterAnother final : public DataFile {
   Names fields() const override { return first().fields(); }
   std::optional<std::string> nameless_field() const override { return first().nameless_field(); }
   Names default_inputs(const Names& taken) const override { return first().default_inputs(taken); }
+  Names label_file_fields() const override { return first().label_file_fields(); }
   bool is_prose() const override { return first().is_prose(); }
   Names element_names(const std::string& field) const override { return first().element_names(field); }
 
@@ -60,8 +61,10 @@ class OneAfterAnother final : public DataFile {
       Names own;
       for (const std::string& field : fields) own.push_back(aligned_name(*file, field));
       parts.push_back(file->numbers(own, parsed_type));
-      if (file->element_names(own.front()) != element_names(fields.front())) {
-        throw InputError(file->name(), " has other columns in ", quote(own.front()), " than ", first().name(),
+      const auto names_of = [&](const std::string& field) { return file->element_names(field); };
+      if (!std::ranges::equal(own, fields, {}, names_of,
+                              [&](const std::string& field) { return element_names(field); })) {
+        throw InputError(file->name(), " has other columns in ", quote(join(own)), " than ", first().name(),
                          ", or another order. Give the files of one split the same.");
       }
     }

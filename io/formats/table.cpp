@@ -28,6 +28,18 @@ bool holds_ids(const Names& cells) {
          10 * std::unordered_set<std::string_view>(cells.begin(), cells.end()).size() > 9 * cells.size();
 }
 
+// Most cells of a table of pixels or counts, at a fraction of the general parser's cost.
+std::optional<double> parse_short_count(std::string_view cell) {
+  if (cell.empty() || cell.size() > 9) return std::nullopt;
+  unsigned value = 0;
+  for (const char letter : cell) {
+    const auto digit = static_cast<unsigned>(letter - '0');
+    if (digit > 9) return std::nullopt;
+    value = (10 * value) + digit;
+  }
+  return value;
+}
+
 // 1 234 567 is a number with its thousands apart, and no list.
 bool is_spaced_list(const std::string& cell) {
   const std::optional<ListCell> list = cell.find(' ') == std::string::npos ? std::nullopt : parse_spaced_integers(cell);
@@ -48,21 +60,30 @@ Names Table::fields() const {
   return named;
 }
 
-// The columns that count the rows from 0 or 1, whatever their names.
+// The columns that count the rows in even steps, whatever their names.
 Names Table::row_numbers() const {
   constexpr int64_t fewest_rows = 20;
-  std::vector<std::pair<size_t, int64_t>> counting;
+  struct Counter {
+    size_t column;
+    int64_t last = 0;
+    int64_t step = 0;
+  };
+  std::vector<Counter> counting;
+  for (size_t column = 0; column < columns_.size(); ++column) counting.push_back({.column = column});
   int64_t row = 0;
   visit_rows([&](Cells cells) {
-    for (size_t i = 0; row == 0 && i < columns_.size(); ++i) {
-      if (cells[i] == "0" || cells[i] == "1") counting.emplace_back(i, cells[i] == "1");
+    std::vector<Counter> still;
+    for (const auto [column, last, step] : counting) {
+      const int64_t value = parse_integer(cells[column]).value_or(-1);
+      if (value < 0 || (row > 0 && value <= last) || (row > 1 && value - last != step)) continue;
+      still.push_back({.column = column, .last = value, .step = value - last});
     }
-    std::erase_if(counting, [&](const auto& each) { return parse_integer(cells[each.first]) != each.second + row; });
+    counting = std::move(still);
     ++row;
     return !counting.empty();
   });
   Names names;
-  for (const auto& [column, first] : counting) names.push_back(columns_[column]);
+  for (const Counter& counter : counting) names.push_back(columns_[counter.column]);
   return row >= fewest_rows ? names : Names();
 }
 
@@ -132,6 +153,13 @@ FieldKind Table::kind(const std::string& field) const {
   });
   // A few words among many numbers are slips, which reading them as numbers will name.
   return 50 * words > numeric ? FieldKind::word_lists : FieldKind::numbers;
+}
+
+bool Table::has_digit_names(const std::string& field) const {
+  return std::ranges::any_of(cells(field), [](const std::string& cell) {
+    return (cell.size() > 18 || (cell.size() > 1 && cell.front() == '0')) &&
+           cell.find_first_not_of("0123456789") == std::string::npos;
+  });
 }
 
 Names Table::text(const std::string& field) const {
@@ -205,7 +233,8 @@ void Table::parse_into(Number* out, const Names& fields) const {
   int64_t row = 0;
   visit_rows([&](Cells cells) {
     for (const size_t column : columns) {
-      const std::optional<double> value = parse_cell(cells[column], style.decimal_mark, style.chosen);
+      std::optional<double> value = parse_short_count(cells[column]);
+      if (!value) value = parse_cell(cells[column], style.decimal_mark, style.chosen);
       if (!value) refuse_number(row, columns_[column], cells[column]);
       *out++ = static_cast<Number>(*value);
     }

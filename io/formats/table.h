@@ -46,6 +46,7 @@ class Table : public DataFile {
   enum class ListStyle : uint8_t { none, brackets, spaces };
 
   Column column(const std::string& field, at::ScalarType parsed_type) const final;
+  bool has_digit_names(const std::string& field) const final;
   const Names& cells(const std::string& field) const;
   ListStyle list_style(const std::string& field) const;
   void visit_lists(const std::string& field, const std::function<void(int64_t, const ListCell&)>& visit) const;

@@ -19,7 +19,10 @@ std::optional<std::string> first_found(const DataFile& file, std::initializer_li
 }
 
 std::optional<std::string> usual_label(const DataFile& file, Target target) {
+  if (const Names apart = file.label_file_fields(); apart.size() == 1) return apart.front();
   if (target == Target::next_token) return file.find("labels");
+  if (target == Target::inputs && !file.find("x")) return first_found(file, {"label", "labels", "y"});
+  if (target == Target::inputs) return first_found(file, {"label", "labels"});  // Beside `x`, `y` may be a coordinate.
   const auto found = first_found(file, {"label", "labels", "y"});
   return found || target != Target::tags ? found : first_found(file, {"tags", "ner_tags"});
 }
@@ -102,9 +105,9 @@ Names label_fields(const DataFile& file, const Preprocessing& learnt, const Data
   if (learnt.label.empty()) return {};
   const bool all_there =
       std::ranges::all_of(split(learnt.label), [&](const auto& name) { return file.find(name).has_value(); });
+  // A file of labels has a name of its own for its field, whatever the training file had.
+  if (const Names apart = file.label_file_fields(); apart.size() == 1) return apart;
   if (all_there || file.find(learnt.label)) return named_labels(file, learnt.label, options.target);
-  // A file of labels calls its field `y`, whatever the training file did.
-  if (file.nameless_field() && file.find("y")) return {"y"};
   return choose_labels(file, {.label = options.label, .target = options.target});
 }
 

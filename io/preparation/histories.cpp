@@ -114,10 +114,8 @@ Histories read_histories(const DataFile& file, const DataOptions& options, Purpo
 }
 
 Feed recent_items(const Column& items, const std::vector<Span>& spans, const DataOptions& options) {
-  return {.name = "x",
-          .column = Column::of_spans(items.values, spans),
-          .length = options.needs.length.value_or(0),
-          .mask = "mask"};
+  return {
+      .name = "x", .column = Column::of_spans(items.values, spans), .length = options.needs.shortest, .mask = "mask"};
 }
 
 // Each item but a history's first is a target once. The most recent window is the full one.

@@ -17,7 +17,7 @@ class FixedInputs final : public Inputs {
       : source_(std::move(source)), column_(std::move(column)) {
     if (column_.is_sequences()) refuse_uneven_rows();
     if (column_.values->row_shape().empty()) column_.values = join_arrays({column_.values}, source_.options.type);
-    if (source_.fields.size() == 1) names_ = source_.file.element_names(source_.fields.front());
+    names_ = element_names();
     if (std::ssize(names_) != column_.values->row_values()) names_.clear();
     if (!names_.empty() && !learnt.element_names.empty() && names_ != learnt.element_names)
       reorder(learnt.element_names);
@@ -41,6 +41,21 @@ class FixedInputs final : public Inputs {
   }
 
  private:
+  // None unless the file names the values of some field; those of the others are then numbered.
+  Names element_names() const {
+    const DataFile& file = source_.file;
+    Names all;
+    if (std::ranges::all_of(source_.fields, [&](const auto& field) { return file.element_names(field).empty(); }))
+      return all;
+    for (const std::string& field : source_.fields) {
+      const Names own = file.element_names(field);
+      for (const std::string& name : own) all.push_back(source_.fields.size() == 1 ? name : concat(field, '/', name));
+      const int64_t unnamed = own.empty() ? file.numbers({field}, at::kFloat).values->row_values() : 0;
+      for (int64_t i = 0; i < unnamed; ++i) all.push_back(concat(field, '/', i));
+    }
+    return all;
+  }
+
   [[noreturn]] void refuse_uneven_rows() const {
     const std::span<const Span> spans = column_.all_spans();
     const auto other = std::ranges::find_if(spans, [&](Span span) { return span.length != spans.front().length; });
@@ -89,7 +104,8 @@ std::string choose_tokens(const InputSource& source) {
   const FieldKind kind = fields.size() == 1 ? file.kind(fields.front()) : FieldKind::numbers;
   if (kind == FieldKind::numbers ||
       (kind == FieldKind::text && !file.is_prose() && mostly_numbers(file, fields.front()))) {
-    return options.target == Target::next_token || options.needs.form == Form::token_ids ? "ids" : "";
+    const bool named_as_ids = fields.size() == 1 && file.find("input_ids") == fields.front();
+    return named_as_ids || options.target == Target::next_token || options.needs.form == Form::token_ids ? "ids" : "";
   }
   if (options.needs.has_own_tokens) {
     throw InputError(file.name(), ": ", quote(fields.front()), " is text, and the model takes numbers. Write its ",

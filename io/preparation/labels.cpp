@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <set>
 
+#include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/preparation/labels.h>
 
 namespace lockstep::detail {
@@ -25,9 +25,7 @@ ClassLabels::ClassLabels(const DataFile& file, std::string field, Words words)
       field_(std::move(field)),
       words_(std::move(words)),
       numeric_(file.kind(field_) == FieldKind::numbers) {
-  // As R, pandas and spreadsheets write a gap. `none` and `?` are often classes.
-  const std::set<std::string> gaps{"", "NA", "NaN", "nan", "#N/A", "<NA>"};
-  for (const std::string& word : words_.distinct()) is_gap_.push_back(gaps.contains(word));
+  for (const std::string& word : words_.distinct()) is_gap_.push_back(names_a_gap(word));
 }
 
 bool ClassLabels::has_gap(int64_t row) const {
@@ -42,15 +40,16 @@ void ClassLabels::learn(RowSpan training_rows, std::optional<int64_t> classes, P
     all_indices = all_indices && (is_gap_[code] || parse_integer(distinct[code]));
     highest = std::max(highest, parse_integer(distinct[code]).value_or(0));
   }
-  if (all_indices) {
-    learnt.outputs = classes.value_or(std::min(highest, most_classes - 1) + 1);
-    return;
-  }
-
   std::vector<bool> used(distinct.size());
   for (const int64_t row : training_rows) {
     for (const int32_t code : words_.row(row)) used[static_cast<size_t>(code)] = true;
   }
+  const bool signs = std::ranges::is_permutation(distinct, Names{"-1", "1"});
+  if (all_indices && !signs) {
+    learnt.outputs = classes.value_or(std::min(highest, most_classes - 1) + 1);
+    return;
+  }
+
   Names names;
   for (size_t code = 0; code < distinct.size(); ++code) {
     if (used[code] && distinct[code] != std::to_string(ignored_label)) names.push_back(distinct[code]);
@@ -105,7 +104,8 @@ ArrayPointer ClassLabels::encode(RowSpan rows, const Preprocessing& learnt) {
       }
       throw InputError(place(row), ": the label ", quote(name), " is out of range; whole-number labels are class ",
                        "indices, here from 0 to ", learnt.outputs - 1,
-                       ". Mend it, or set the count with --model-option classes=N.");
+                       name.starts_with('-') ? ". Write -100 for a row that is not to count, or give the classes names."
+                                             : ". Mend it, or give the model more, as with --model-option classes=N.");
     }
   }
   if (!encoded_) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <lockstep/io/preparation/fields.h>
 #include <lockstep/io/preparation/hold_out.h>
 #include <lockstep/io/preparation/plan.h>
@@ -17,7 +19,10 @@ class Contents {
     inputs_ = read_inputs(source, learnt);
     Gaps gaps(file, inputs_->rows(), options);
     if (purpose != Purpose::predict) {
-      source.fields = label_fields(file, learnt, options);
+      const Names input_names = std::exchange(source.fields, label_fields(file, learnt, options));
+      if (std::ranges::find_first_of(source.fields, input_names) != source.fields.end()) {
+        throw InputError(file.name(), " lacks the label ", quote(learnt.label), ". Add it, or use `train predict`.");
+      }
       targets_ = read_targets(source, *inputs_, learnt);
     }
     if (targets_) require_rows(targets_->rows(), "label");
@@ -125,6 +130,13 @@ void validate(const DataOptions& options) {
   }
   if (options.pad_token.value_or(0) < 0) throw InputError("--pad-token must not be negative.");
   if (!options.tokens.empty()) letters_in_token(options.tokens);
+  for (const DataSource* held_out : {&options.valid, &options.test}) {
+    const auto twice = std::ranges::find_first_of(held_out->files, options.train.files);
+    if (twice == held_out->files.end()) continue;
+    log(Level::warning,
+        concat(quote(twice->string()), " is both trained and evaluated on, so the scores are not of new data."));
+    return;
+  }
 }
 
 // What was learnt wins, so an option that asks for something else must not pass in silence.
@@ -202,6 +214,11 @@ Plan plan_training(const DataOptions& options) {
   }
   opener.refuse_unused_options();
   refuse_idle_options(options, learnt);
+  if (const auto longest = options.needs.longest; longest && learnt.max_length > *longest) {
+    throw InputError(file->name(), " gives sequences of up to ", learnt.max_length,
+                     ", and the model was exported for at most ", *longest, ". Pass --max-length ", *longest,
+                     ", or export it for longer ones.");
+  }
   plan.preprocessing = learnt.to_text();
   return plan;
 }
@@ -211,6 +228,11 @@ Plan plan_prediction(const DataOptions& options) {
   Opener opener(options, Purpose::predict);
   const DataFilePointer file = opener.open(options.test);
   opener.refuse_unused_options();
+  if (options.read.header == false && options.inputs.empty() && file->fields().size() != learnt.inputs.size()) {
+    throw InputError(file->name(), " has no header and ", counted(std::ssize(file->fields()), "column"),
+                     ", but the model has ", counted(std::ssize(learnt.inputs), "input"),
+                     ". Say which they are, as in --input 2,3.");
+  }
   if (options.target == Target::next_item) return plan_histories(*file, options, Purpose::predict, learnt);
   Contents contents(*file, options, Purpose::predict, learnt);
   return {.test = contents.split(contents.usable_rows(), learnt)};

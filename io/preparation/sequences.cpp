@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/preparation/fields.h>
 #include <lockstep/io/preparation/sequences.h>
 #include <lockstep/io/preparation/tokens.h>
@@ -7,9 +8,18 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr int64_t default_window = 128;
 constexpr int64_t largest_vocabulary = int64_t{1} << 24;
 constexpr int64_t most_one_hot_inputs = int64_t{1} << 20;
+
+int64_t window_of(const DataOptions& options) {
+  constexpr int64_t usual = 128;
+  return options.max_length.value_or(
+      std::max(options.needs.shortest, std::min(usual, options.needs.longest.value_or(usual))));
+}
+
+bool takes_one_hot(const ModelNeeds& needs) {
+  return needs.form == ModelNeeds::Form::numbers || needs.form == ModelNeeds::Form::vectors;
+}
 
 }  // namespace
 
@@ -34,8 +44,7 @@ Sequences::Sequences(InputSource source, std::string tokens, const Preprocessing
   column_ = whole_;
   if (const auto mask = mask_field(source_.file); mask && !is_text() && !is_stream_) drop_masked_tokens(*mask);
   if (is_stream_ && has_targets) {
-    cut_into_windows(source_.purpose == Purpose::learn ? options.max_length.value_or(default_window)
-                                                       : learnt.max_length);
+    cut_into_windows(source_.purpose == Purpose::learn ? window_of(options) : learnt.max_length);
   }
 }
 
@@ -47,7 +56,9 @@ void Sequences::read_text() {
   }
   const std::string& field = source_.fields.front();
   const bool listed = file.kind(field) == FieldKind::word_lists && tokens_ == "words";
-  const Words words = listed ? file.word_lists(field) : tokenise(file.text(field), tokens_);
+  Names texts = listed ? Names() : file.text(field);
+  if (!file.is_prose()) std::ranges::replace_if(texts, names_a_gap, "");
+  const Words words = listed ? file.word_lists(field) : tokenise(texts, tokens_);
   words_ = words.distinct();
   whole_ = Column::of_starts(array_of(to_tensor(words.codes())), words.starts());
 }
@@ -158,7 +169,7 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
                      options.normalize == Normalize::per_sample ? "--normalize per-sample" : "--log1p", ". Drop it.");
   }
   const int64_t longest = std::ranges::max(column_.all_spans(), {}, &Span::length).length - shift();
-  learnt.max_length = options.max_length.value_or(is_stream_ ? default_window : longest);
+  learnt.max_length = is_stream_ ? window_of(options) : options.max_length.value_or(longest);
   learnt.tokens = tokens_;
   learnt.sample_shape = column_.values->row_shape().vec();
   learnt.sample_shape.insert(learnt.sample_shape.begin(), learnt.max_length);
@@ -181,7 +192,7 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
     learnt.pad_token = options.pad_token.value_or(file_padding_.value_or(0));
     learnt.vocabulary_size = options.vocabulary.value_or(std::max(highest_id_, learnt.pad_token) + 1);
   }
-  if (options.needs.form != ModelNeeds::Form::numbers) return;
+  if (!takes_one_hot(options.needs)) return;
   learnt.sample_shape.push_back(learnt.vocabulary_size);
   if (learnt.max_length * learnt.vocabulary_size > most_one_hot_inputs) {
     throw InputError(source_.file.name(), ": ", learnt.max_length, " tokens of ", learnt.vocabulary_size,
@@ -250,9 +261,8 @@ Feed Sequences::feed(RowSpan rows, const Preprocessing& learnt) {
   Feed feed = tokens_.empty() ? numeric_feed(options, std::move(cut))
                               : Feed{.name = "x", .column = std::move(cut), .padding = learnt.pad_token};
   feed.mask = "mask";
-  feed.length = options.needs.length.value_or(0);
-  if (options.needs.form == ModelNeeds::Form::numbers) {
-    feed.length = learnt.max_length;
+  feed.length = options.needs.form == ModelNeeds::Form::numbers ? learnt.max_length : options.needs.shortest;
+  if (takes_one_hot(options.needs)) {
     feed.type = options.type;
     feed.padding = 0;
     feed.one_hot = learnt.vocabulary_size;

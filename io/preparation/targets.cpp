@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/preparation/labels.h>
@@ -98,6 +99,9 @@ class ListedLabels final : public Targets {
 
   void learn(RowSpan training_rows, Preprocessing& learnt) const override {
     labels_.learn(training_rows, source_.options.classes, learnt);
+    if (std::ranges::any_of(training_rows, [&](int64_t row) { return labels_.words().row(row).size() > 1; })) return;
+    log(Level::warning,
+        concat(source_.file.name(), ": no row has two labels. Put | between them, or use --task classify."));
   }
 
   Feed feed(RowSpan rows, const Preprocessing& learnt) override {
@@ -153,6 +157,17 @@ std::optional<std::pair<int64_t, int64_t>> first_beyond_one(const Column& column
   return found;
 }
 
+// Lists of classes name each once, and marks repeat 0 and 1.
+bool repeats_a_class(const Words& words) {
+  for (int64_t row = 0; row < words.rows(); ++row) {
+    std::set<int32_t> seen;
+    for (const int32_t code : words.row(row)) {
+      if (!seen.insert(code).second && words.word(code) != std::to_string(ignored_label)) return true;
+    }
+  }
+  return false;
+}
+
 std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Preprocessing& learnt) {
   const auto& [file, fields, options, purpose] = source;
   const std::string& field = fields.front();
@@ -169,7 +184,7 @@ std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Prepro
     if (width > 1 && (purpose == Purpose::learn || width == learnt.outputs || fields.size() > 1)) {
       const auto beyond = first_beyond_one(column);
       if (!beyond) return std::make_unique<Values>(source, column);
-      if (fields.size() > 1 || !column.values->holds_integers()) {
+      if (fields.size() > 1 || !column.values->holds_integers() || repeats_a_class(file.words(field))) {
         throw InputError(file.place_among(beyond->first, fields, beyond->second),
                          " is not from 0 to 1. Mend it, or use --task regress.");
       }

@@ -9,8 +9,7 @@ namespace lockstep::detail {
 namespace {
 
 Feed padded_targets(Column column, const DataOptions& options) {
-  return {
-      .name = "y", .column = std::move(column), .padding = ignored_label, .length = options.needs.length.value_or(0)};
+  return {.name = "y", .column = std::move(column), .padding = ignored_label, .length = options.needs.shortest};
 }
 
 class Tags final : public Targets {

@@ -52,6 +52,7 @@ def test_regression_targets_keep_their_names_also_with_no_header():
     np.testing.assert_array_equal(pandas.read_csv("p.csv", dtype="f4")[["c", "d"]], expected)
     np.savetxt("b.csv", X, delimiter=","), np.savetxt("c.csv", X[:, :3], delimiter=",")
     run(f"{QUICK} --task regress --header no --train b.csv --test b.csv --output bare")
+    refused("predict bare b.csv --header no --output p.h5", "4 columns", "--input")
     run("predict bare c.csv --header no --output p.h5")
     np.testing.assert_array_equal(
         read_hdf5("p.h5")["predictions"], read_hdf5("bare/predictions-test.h5")["predictions"]
@@ -67,3 +68,15 @@ def test_bad_requests_are_refused_and_nothing_is_overwritten(trained):
     refused(f"predict {trained} new.csv --output p.csv --top 3", "--top has no effect")
     refused("predict . new.csv --output p.csv", "run's folder")
     assert [path.name for path in Path().iterdir()] == ["new.csv"]
+
+
+def test_a_table_is_not_taken_for_prose_and_its_rows_keep_their_numbers():
+    write_csv("a.csv", ["dna", "label"], [["ACGT", "p"], ["GGTA", "q"]])
+    run(f"{QUICK} --train a.csv --output out")
+    Path("other.csv").write_text("seq\nACGT\nGGTA\n")
+    refused("predict out other.csv --output p.csv", "lacks the model's input 'dna'")
+    Path("titled").write_text("My title\nid,dna\n1,ACGT\n2,GGTA\n")
+    assert "for 2 samples" in run("predict out titled --output titled.csv")
+    Path("gap.csv").write_text('dna\nACGT\n""\nG;TA\n')
+    run("predict out gap.csv --missing drop --output p.csv")
+    assert list(pandas.read_csv("p.csv").row) == [0, 2]

@@ -79,6 +79,10 @@ def test_weights_bring_their_scaling_with_them():
         ("5.1,3.5,setosa\n4.9,3.0,virginica\n", ["line 1", "--header no"]),
         ("a,label\n1,cat\n2,NA\n3,dog\n", ["line 3", "--missing drop"]),
         ("a;label\n0,5;950\n0,7;1.250\n", ["line 3", "--decimal"]),
+        ("a;label\n1.210;0\n2.500;1\n", ["line 2", "--decimal"]),
+        ("a,label\nAC,cat\nGT,null\n", ["line 3", "--missing drop"]),
+        ("a,label\nAC,cat\nNA,dog\n", ["line 3", "--missing drop"]),
+        ("a,label\nAC,cat\na,label\nGT,dog\n", ["line 3", "repeats the header"]),
         ("a,a,label\n1,2,0\n", ["two columns"]),
         ("a,lable\n1,0\n", ["'lable'", "--label"]),
         ("a,label\n", ["no rows"]),
@@ -113,3 +117,25 @@ def test_other_bad_files_are_refused():
     refused("--train index.h5 --decimal comma", "for CSV files")
     Path("a.h5").unlink()
     refused("--train index.h5", "'a.h5' is missing")
+
+
+def test_a_stray_byte_does_not_turn_utf8_into_windows_1252():
+    Path("a.csv").write_bytes("a,label\n1,café\n2,thé\n".encode() + b"3,th\xe9\n")
+    refused("--train a.csv", "line 4", "UTF-8")
+
+
+def test_an_input_never_stands_in_for_a_missing_label():
+    Path("a.csv").write_text(csv_text(header="w,x,y,z,label"))
+    Path("b.csv").write_text(csv_text(X[:, :3], header="w,x,y,z"))
+    refused("--task regress --train a.csv --test b.csv", "b.csv", "lacks the label")
+    run(f"{QUICK} --task autoencode --train b.csv --output out")
+    assert learnt("out")["inputs"] == list("wxyz")
+
+
+def test_a_file_of_labels_wins_and_must_be_in_step():
+    Path("a.csv").write_text(csv_text(np.c_[5000 + 3 * np.arange(30), X[:, :2]], Y % 2, "sample,x,y,label"))
+    Path("one.csv").write_text("\n".join(["kind", *map(str, 2 * (Y % 2) - 1)]))
+    run(f"{QUICK} --train a.csv --train-labels one.csv --output out")
+    assert (learnt("out")["inputs"], learnt("out")["class_names"]) == (["x", "y"], ["-1", "1"])
+    Path("two.csv").write_text(csv_text(5000 + 3 * np.arange(30)[::-1, None], header="sample,kind"))
+    refused("--train a.csv --train-labels two.csv", "two.csv', line 2", "same order")

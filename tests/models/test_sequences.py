@@ -170,3 +170,14 @@ def test_next_item_holds_out_the_last_two_and_ranks_the_unseen():
     refused(f"{flags} --test-fraction 0.1", "last two items")
     write_csv("b.csv", ["user", "item", "time"], [["u", "a", "01/02/2024"], ["u", "b", "02/01/2024"]])
     refused("--task next-item --train b.csv", "line 2", "'01/02/2024'")
+
+
+def test_ids_keep_their_digits_and_a_seen_item_is_a_miss():
+    users = [str(10**19 + user) for user in range(3)]
+    events = [[user, f"00{item}", time] for user in users for time, item in enumerate([1, 2, 3, 1])]
+    write_csv("a.csv", ["user", "item", "time"], [*events, ["other", "004", 0]])
+    assert "count as misses" in run(f"{RUN} --task next-item --train a.csv --output out")
+    assert (summary("out")["test"]["hit@10"], summary("out")["test"]["samples"]) == (0, 3)
+    write_csv("b.csv", ["user", "item", "time"], events)
+    run("predict out b.csv --output p.csv")
+    assert pandas.read_csv("p.csv", dtype=str)[["user", "item"]].values.tolist() == [[user, "004"] for user in users]

@@ -36,6 +36,8 @@ def test_label_sets_come_as_columns_names_indices_or_a_matrix():
     run("predict out-names columns --output p.csv")
     chosen = ["|".join(np.array(list("pqr"))[row]) for row in (scores > 0).numpy()]
     assert list(pandas.read_csv("p.csv", keep_default_na=False).labels) == chosen
+    write_hdf5("stray", x=X, y=np.where(np.arange(90).reshape(30, 3) == 7, 2, marks))
+    refused("--task multilabel --train stray", "row 2", "element 1")
     refused("--task multilabel --train columns --label p,a", "line 2", "column 'a'", "from 0 to 1")
 
 

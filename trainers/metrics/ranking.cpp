@@ -2,10 +2,12 @@
 // with -100, or a row of floats or booleans that marks them. Samples with no positive do not count.
 //
 // Tied items are taken in all their orders and the results averaged, as scikit-learn does for NDCG. So a model that
-// scores all items alike gets what chance would, whatever the items' order.
+// scores all items alike gets what chance would, whatever the items' order. An item that scores minus
+// infinity is ruled out, and is in no list however long.
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include <lockstep/io/dataset.h>
@@ -36,12 +38,14 @@ std::set<int64_t> positives_of(const at::Tensor& labels, bool marks, int64_t ite
 }
 
 Ties ties_of(std::vector<double> scores, const std::set<int64_t>& positives) {
-  std::ranges::replace_if(scores, [](double score) { return std::isnan(score); }, -INFINITY);
+  std::ranges::replace_if(
+      scores, [](double score) { return std::isnan(score); }, std::numeric_limits<double>::lowest());
   std::map<double, int64_t, std::greater<>> positives_at;
   for (const int64_t item : positives) ++positives_at[scores[static_cast<size_t>(item)]];
   Ties ties;
   for (const auto& entry : positives_at) {
-    ties.push_back({.ahead = std::ranges::count_if(scores, [&](double other) { return other > entry.first; }),
+    const int64_t ahead = std::ranges::count_if(scores, [&](double other) { return other > entry.first; });
+    ties.push_back({.ahead = entry.first == -INFINITY ? std::numeric_limits<int32_t>::max() : ahead,
                     .items = std::ranges::count(scores, entry.first),
                     .positives = entry.second});
   }
