@@ -113,7 +113,7 @@ std::string help_text() {
       "       mpirun -np N train doctor [options]    check the ranks, the network and the output folder\n"
       "       mpirun -np N train predict RUN FILE... --output FILE.csv|FILE.h5 [options]\n"
       "       train inspect FILE [options]    show how a data file will be read\n"
-      "       train inspect PATH [--export FILE [--part NAME]]    list and verify checkpoints or weights\n"
+      "       train inspect PATH [--export FILE [--part NAME]]    list a checkpoint, weights or a model\n"
       "\nWith no options it trains on the built-in handwritten digits. Defaults are in brackets.\n",
       describe_options());
 }

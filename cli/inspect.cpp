@@ -40,6 +40,27 @@ void list_weights(const World& world, const std::filesystem::path& path) {
   for (const auto& [key, value] : file.metadata) world.print("  metadata ", quote(key), ": ", quote(value));
 }
 
+void list_exported(const World& world, const std::filesystem::path& path) {
+  const ExportedFacts facts = inspect_exported(path);
+  world.print(printable(path.string()), ": an exported model (", facts.versions, ") with ",
+              counted(facts.parameters, "parameter"));
+  for (const ExportedTensor& input : facts.inputs) {
+    world.print("  input ", printable(input.name), ": ", input.describe(),
+                input.vocabulary ? concat(", ids below ", *input.vocabulary) : "");
+  }
+  for (const std::string& argument : facts.fixed_arguments) world.print("  fixed argument ", argument);
+  for (const ExportedTensor& output : facts.outputs)
+    world.print("  output ", printable(output.name), ": ", output.describe());
+  for (const std::vector<std::string>& names : facts.ties) world.print("  tied: ", printable(join(names, " = ")));
+  world.print("  training: ", facts.cannot_train.empty() ? "with its graph" : facts.cannot_train);
+  world.print("  evaluation: ", !facts.cannot_evaluate.empty()
+                                    ? facts.cannot_evaluate
+                                    : (facts.from_companion ? "with a graph of its own" : "with the same graph"));
+  for (const std::string& problem : facts.unsupported) world.print("  unsupported: ", problem);
+  if (!facts.unsupported.empty())
+    throw InputError(quote(path.string()), " cannot be run, for what is listed as unsupported.");
+}
+
 void export_weights(const World& world, const std::filesystem::path& source, const std::string& part,
                     const std::filesystem::path& target) {
   if (!std::filesystem::is_directory(source))
@@ -67,8 +88,8 @@ std::string shortened(const std::vector<std::string>& names) {
 void inspect_data(std::vector<std::string> words) {
   words.insert(words.begin(), "--train");
   Options options = read_options(words);
-  const TaskKind kind = task_kind(options);
-  ModelChoice model(options, kind);
+  ModelChoice model(options);
+  const TaskKind& kind = model.task();
   DataOptions how = data_options(options, kind);
   World world({.device = DeviceChoice::cpu});
   const SlowPhase phase("inspecting");
@@ -94,7 +115,8 @@ void inspect(const std::vector<std::string>& words) {
   const std::filesystem::path path = words.front();
   const bool exports = std::ranges::any_of(
       words, [](const std::string& word) { return word.starts_with("--export") || word.starts_with("--part"); });
-  if (!exports && !std::filesystem::is_directory(path) && !holds_weights(path, words.size() > 1)) {
+  if (!exports && !std::filesystem::is_directory(path) && !names_archive(path.string()) &&
+      !holds_weights(path, words.size() > 1)) {
     inspect_data(words);
     return;
   }
@@ -111,6 +133,8 @@ void inspect(const std::vector<std::string>& words) {
       export_weights(world, path, flags.at("part"), flags.at("export"));
     } else if (std::filesystem::is_directory(path)) {
       list_checkpoints(world, path);
+    } else if (names_archive(path.string())) {
+      list_exported(world, path);
     } else {
       list_weights(world, path);
     }

@@ -1,19 +1,109 @@
+#include <algorithm>
+
 #include <lockstep/cli/model_choice.h>
 #include <lockstep/cli/translate.h>
 
 namespace lockstep::cli {
+namespace {
 
-ModelChoice::ModelChoice(Options& options, const TaskKind& task)
-    : name_(options.text("model")), task_(task), given_(model_option_values(options)), options_(given_) {}
+bool has_running_statistics(const Task& task) {
+  return std::ranges::any_of(task.weights().buffers,
+                             [](const auto& buffer) { return buffer.first.ends_with("running_mean"); });
+}
+
+}  // namespace
+
+bool names_archive(const std::string& model) { return lowercase(model).ends_with(".pt2"); }
+
+ModelChoice::ModelChoice(Options& options)
+    : task_(task_kind(options)), given_(model_option_values(options)), options_(given_) {
+  options.assume("model", task_.default_model);
+  name_ = options.text("model");
+  if (names_archive(name_)) open_archive(options);
+}
+
+void ModelChoice::open_archive(Options& options) {
+  if (!given_.empty()) throw InputError("--model-option has no effect on an exported model. Drop it.");
+  const ExportedFacts& facts =
+      exported_.emplace(options.path("model"), storage_type(chosen_precision(options))).facts();
+  options.assume("normalize", "none");
+  if (facts.had_sync_batch_norm) options.assume("sync-batch-norm", "true");
+  // A model that makes its own loss without labels needs none in the data either.
+  const bool self_supervised = Wiring::returns_loss(facts) && !Wiring::takes_labels(facts);
+  if (self_supervised) options.assume("task", "autoencode");
+  task_ = task_kind(options);
+  wiring_.emplace(*exported_, task_.target);
+  if (!wiring_->has_scores() || (self_supervised && task_.target == Target::inputs)) task_.default_metrics = "none";
+}
 
 void ModelChoice::ask_of(DataOptions& data) {
+  if (wiring_) {
+    wiring_->ask_of(data);
+    return;
+  }
   data.needs = needs_of_model(name_, task_.target);
   if (task_.has_classes() && given_.contains("classes")) data.classes = options_.size("classes", 0);
   if (given_.contains("vocabulary")) data.vocabulary = options_.size("vocabulary", 0);
 }
 
-ModelShape ModelChoice::shape(const Preprocessing& learnt) const { return ModelShape::of(learnt, task_.target); }
+ModelShape ModelChoice::shape(const Preprocessing& learnt) const {
+  ModelShape shape = ModelShape::of(learnt, task_.target);
+  if (wiring_ && task_.target == Target::next_token) shape.outputs = wiring_->outputs().value_or(shape.outputs);
+  return shape;
+}
 
-Model ModelChoice::build(const Preprocessing& learnt) { return make_model(name_, options_, shape(learnt)); }
+Model ModelChoice::build(const Preprocessing& learnt) {
+  return wiring_ ? wiring_->model() : make_model(name_, options_, shape(learnt));
+}
+
+std::string ModelChoice::identity() const {
+  return exported_ ? concat("the archive with digest ", exported_->facts().digest) : name_;
+}
+
+void ModelChoice::require_batch_sizes(World& world, const Data& data, const TrainerOptions& trainer) const {
+  const Loader loader(world, data.train, trainer.loader);
+  const auto require = [&](int64_t samples, int64_t batch, const char* purpose, const char* remedy) {
+    for (const int64_t size : {std::min(samples, batch), samples % batch}) {
+      if (size == 0 || wiring_->batch_sizes().admits(size)) continue;
+      throw InputError(quote(name_), " was exported for micro-batches of ", wiring_->batch_sizes().describe(),
+                       " samples, and ", purpose, " would give it ", size,
+                       ". Export it with a dynamic batch size, as lockstep.export does; or ", remedy, ".");
+    }
+  };
+  require(loader.global_batch(), loader.batch_size(), "training", "change --batch-size");
+  const int64_t last = trainer.loader.drop_last ? 0 : loader.samples_per_epoch() % loader.global_batch();
+  require(last, loader.batch_size(), "an epoch's last update", "pass --drop-last");
+  for (const auto& part : {data.valid, data.test}) {
+    require(part ? part->size() : 0, trainer.evaluation.batch_size.value_or(loader.batch_size()), "evaluation",
+            "change --eval-batch-size");
+  }
+}
+
+void ModelChoice::fit_to(World& world, const Data& data, const Task& task, TrainerOptions& trainer) const {
+  if (trainer.sync_batch_norm && !(exported_ ? exported_->facts().has_batch_norm : has_running_statistics(task))) {
+    throw InputError("--sync-batch-norm has no effect, as the model has no batch norm",
+                     exported_
+                         ? " that is whole and in training mode. Export it without decompositions, or drop the flag."
+                         : ". The cnn has one with --model-option batch-norm=true.");
+  }
+  if (!exported_) return;
+  const ExportedFacts& facts = exported_->facts();
+  if (trainer.max_steps != 0 && !facts.cannot_train.empty()) throw InputError(facts.cannot_train);
+  if ((data.valid || data.test) && !facts.cannot_evaluate.empty()) throw InputError(facts.cannot_evaluate);
+  if (!wiring_->has_scores() && !trainer.metrics.empty())
+    throw InputError("the model returns no scores for the metrics. Pass --metrics none.");
+  require_batch_sizes(world, data, trainer);
+  const SlowPhase phase("trying the model");
+  wiring_->check(data);
+
+  if (facts.had_sync_batch_norm && trainer.sync_batch_norm)
+    world.print("The model had SyncBatchNorm, so --sync-batch-norm is on.");
+  if (facts.from_companion || !world.is_main()) return;
+  log(Level::warning,
+      concat(quote(name_), " was not compared with eager mode. Custom gradients, hooks and branches in Python, on ",
+             "self.training too, are lost or fixed in it, as is no_grad once it is decomposed. lockstep.export checks "
+             "for them.",
+             facts.fixed_arguments.empty() ? "" : concat(" Fixed arguments: ", join(facts.fixed_arguments), ".")));
+}
 
 }  // namespace lockstep::cli

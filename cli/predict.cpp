@@ -93,8 +93,8 @@ void predict(const std::vector<std::string>& words) {
   if (words.size() < 2 || words[0].starts_with("--") || words[1].starts_with("--")) throw InputError(usage);
   const Run run = find_run(words.front());
   Options options(typed_options(words), run.settings);
-  const TaskKind kind = task_kind(options);
-  ModelChoice model_choice(options, kind);
+  ModelChoice model_choice(options);
+  const TaskKind& kind = model_choice.task();
   DataOptions data_choices = reading_options(options);
   data_choices.test.files = files_of(options, "test");
   data_choices.target = kind.target;

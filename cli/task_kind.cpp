@@ -4,7 +4,7 @@ namespace lockstep::cli {
 
 TaskKind task_kind(Options& options) {
   using enum MetricFamily;
-  const auto kind = options.choice<TaskKind>(
+  return options.choice<TaskKind>(
       "task", {{"classify", {Target::classes, "mlp", "accuracy", {classification, ranking}}},
                {"regress", {Target::values, "mlp", "rmse,mae,r2", {regression}}},
                {"multilabel", {Target::label_sets, "mlp", "f1_micro,f1_macro", {classification, ranking}}},
@@ -12,8 +12,6 @@ TaskKind task_kind(Options& options) {
                {"language-model", {Target::next_token, "transformer", "perplexity", {classification}}},
                {"next-item", {Target::next_item, "transformer", "hit@10,ndcg@10", {ranking}}},
                {"autoencode", {Target::inputs, "mlp", "mse", {regression}}}});
-  options.assume("model", kind.default_model);
-  return kind;
 }
 
 std::string describe_data(const Data& data, const TaskKind& task) {

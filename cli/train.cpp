@@ -71,22 +71,14 @@ bool writes_predictions(const World& world, Predictions asked, const Data& data,
   return bytes <= most_bytes;
 }
 
-void require_batch_norm(const Task& task) {
-  for (const auto& [name, buffer] : task.weights().buffers) {
-    if (name.ends_with("running_mean")) return;
-  }
-  throw InputError(
-      "--sync-batch-norm has no effect, as the model has no batch norm. The cnn has one with "
-      "--model-option batch-norm=true.");
-}
-
-void record_settings(const Options& options, const ModelOptions& model, const Preprocessing& preprocessing,
+void record_settings(const Options& options, const ModelChoice& model, const Preprocessing& preprocessing,
                      OutputOptions& output) {
   output.settings = options.resolved();
   for (const char* key : {"output", "resume", "model-option"}) output.settings.erase(key);
-  for (const char* key : {"model", "task", "precision", "normalize"})
+  for (const char* key : {"task", "precision", "normalize"})
     output.identity[concat("--", key)] = output.settings.at(key);
-  for (const auto& [key, value] : model.resolved()) {
+  output.identity["--model"] = model.identity();
+  for (const auto& [key, value] : model.options().resolved()) {
     output.settings[concat("model-option.", key)] = value;
     output.identity[concat("--model-option ", key)] = value;
   }
@@ -96,9 +88,9 @@ void record_settings(const Options& options, const ModelOptions& model, const Pr
 }  // namespace
 
 void train(Options options, const std::string& program, const std::vector<std::string>& words) {
-  const TaskKind kind = task_kind(options);
+  ModelChoice model_choice(options);
+  const TaskKind& kind = model_choice.task();
   TrainerOptions trainer_choices = trainer_options(options, kind);
-  ModelChoice model_choice(options, kind);
   DataOptions data_choices = data_options(options, kind);
   const InitialWeights initial = initial_weights(options);
   const WorldOptions world_choices = world_options(options);
@@ -120,10 +112,10 @@ void train(Options options, const std::string& program, const std::vector<std::s
   const ModelShape shape = model_choice.shape(data.preprocessing);
   rehearse(trainer_choices.metrics, kind, shape.outputs);
   const std::unique_ptr<Task> task = make_task(model, kind.target);
-  if (trainer_choices.sync_batch_norm) require_batch_norm(*task);
+  model_choice.fit_to(world, data, *task, trainer_choices);
   trainer_choices.optimizer.share_weights = model.leaves_weights_alone;
   trainer_choices.evaluation.write_predictions = writes_predictions(world, predictions, data, shape);
-  record_settings(options, model_choice.options(), data.preprocessing, trainer_choices.output);
+  record_settings(options, model_choice, data.preprocessing, trainer_choices.output);
   trainer_choices.output.resume_command = [&](const std::filesystem::path& output) {
     return resume_command(program, words, world.size(), output);
   };

@@ -33,6 +33,7 @@ std::string digest_of(TrainerState& trainer, std::initializer_list<DataPointer> 
     for (const auto& [name, value] : options.output.settings) {
       if (!of_the_job_alone.contains(name)) checksum.add(concat(name, '\0', value, '\0'));
     }
+    for (const auto& [name, value] : options.output.identity) checksum.add(concat(name, '\0', value, '\0'));
     for (const DataPointer& each : data) checksum.add(each ? concat(each->size(), each->fingerprint()) : "none");
     return checksum.hex();
   });

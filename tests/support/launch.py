@@ -47,7 +47,7 @@ def run(arguments, ranks=1, code=0, env=None, timeout=120, **how):
         errors="replace",
         timeout=timeout,
     )
-    assert result.returncode == code, result.stdout
+    assert result.returncode in np.atleast_1d(code), result.stdout
     return result.stdout
 
 

@@ -56,3 +56,18 @@ class Reference:
 
     def weights(self):
         return {name: tensor.numpy().copy() for name, tensor in self.model.state_dict().items()}
+
+
+def seed_micro_batch(update, index, seed=42):
+    """Seeds PyTorch as Lockstep does for that micro-batch of training."""
+
+    def mix(bits):
+        bits = (bits + 0x9E3779B97F4A7C15) % 2**64
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+        return bits ^ bits >> 31
+
+    derived = mix(seed)
+    for step in (3, 0, update, index):
+        derived = mix(derived ^ step)
+    torch.manual_seed(derived)

@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include <lockstep/models/exported/program.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::exported {
+namespace {
+
+using Kind = Program::Input::Kind;
+
+const at::Tensor& checked(const TensorMap& given, const ExportedTensor& spec) {
+  const auto found = given.find(spec.name);
+  if (found == given.end()) throw InputError("the exported model's input ", quote(spec.name), " was not given.");
+  const at::Tensor& tensor = found->second;
+  if (!std::ranges::equal(spec.sizes, tensor.sizes(),
+                          [](const auto& range, int64_t size) { return range.admits(size); })) {
+    throw InputError("the model was exported for an input ", quote(spec.name), " of ", spec.describe(),
+                     ", and got the shape ", tensor.sizes(),
+                     ". Export it with dynamic sizes, as lockstep.export does, or change the data.");
+  }
+  return tensor;
+}
+
+}  // namespace
+
+TensorMap Program::run(const TensorMap& given, Writes writes) {
+  const auto weight = std::ranges::find(inputs, Kind::parameter, &Input::kind);
+  const c10::Device device =
+      weight != inputs.end() ? weight->tensor.device() : (given.empty() ? at::kCPU : given.begin()->second.device());
+  std::vector<c10::IValue> arguments;
+  std::vector<std::pair<const Input*, int64_t>> versions;
+  for (Input& input : inputs) {
+    if (input.kind == Kind::fixed) {
+      arguments.emplace_back();
+      continue;
+    }
+    if (input.kind == Kind::constant && input.tensor.device() != device) input.tensor = input.tensor.to(device);
+    const at::Tensor& tensor = input.kind == Kind::given ? checked(given, input.spec) : input.tensor;
+    // Backward needs the values that forward saw, and the caller may have other uses for a batch.
+    const bool spared =
+        input.replaced_by || (input.use.written && (input.kind == Kind::given || writes == Writes::discard));
+    arguments.emplace_back(spared ? tensor.clone() : tensor);
+    if (input.kind == Kind::constant && input.use.written)
+      versions.emplace_back(&input, arguments.back().toTensor()._version());
+  }
+  std::vector<c10::IValue> watched = versions.empty() ? std::vector<c10::IValue>() : arguments;
+  const std::vector<c10::IValue> results = graph.run(std::move(arguments), device);
+
+  for (const auto& [input, version] : versions) {
+    if (watched[static_cast<size_t>(input - inputs.data())].toTensor()._version() != version)
+      refuse_changing_constant(input->spec.name);
+  }
+  for (const Input& input : inputs) {
+    if (input.replaced_by && writes == Writes::keep)
+      input.tensor.variable_data().copy_(results[*input.replaced_by].toTensor().detach());
+  }
+  TensorMap named;
+  for (const auto& [spec, index] : outputs) named[spec.name] = results[index].toTensor();
+  return named;
+}
+
+void refuse_changing_constant(const std::string& name) {
+  throw InputError("the exported model changes ", quote(name),
+                   ", which is not in its state_dict, so a resume would lose that. ",
+                   "Register it as a persistent buffer.");
+}
+
+}  // namespace lockstep::exported

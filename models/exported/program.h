@@ -1,0 +1,37 @@
+#pragma once
+
+#include <lockstep/models/exported/analysis.h>
+#include <lockstep/models/exported_model.h>
+
+namespace lockstep::exported {
+
+/// A graph, with its inputs bound to weights, constants and the caller's tensors.
+struct Program {
+  struct Input {
+    enum class Kind : uint8_t { parameter, buffer, constant, given, fixed };
+
+    Kind kind = Kind::fixed;
+    /// The weight's name; or for what the caller gives, all that is known of it.
+    ExportedTensor spec;
+    at::Tensor tensor;
+    InputUse use;
+    /// A decomposed graph returns a weight's new values, as this output, in place of writing them.
+    std::optional<size_t> replaced_by;
+  };
+  struct Output {
+    ExportedTensor spec;
+    size_t index = 0;
+  };
+  enum class Writes : uint8_t { keep, discard };
+
+  Graph graph;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+
+  /// On the device of the weights, to which it moves the constants.
+  TensorMap run(const TensorMap& given, Writes writes);
+};
+
+[[noreturn]] void refuse_changing_constant(const std::string& name);
+
+}  // namespace lockstep::exported

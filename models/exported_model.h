@@ -1,0 +1,89 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/runtime/tensor.h>
+
+namespace torch::nn {
+class Module;
+}
+
+namespace lockstep {
+
+/// An input or an output of an exported graph.
+struct ExportedTensor {
+  /// The sizes that a dimension may have.
+  struct Size {
+    int64_t least = 0;
+    std::optional<int64_t> most;
+
+    bool is_fixed() const { return most == least; }
+    /// "8", "1 to 512" or "any".
+    std::string describe() const;
+    bool admits(int64_t size) const { return size >= least && size <= most.value_or(size); }
+  };
+
+  std::string name;
+  at::ScalarType type = at::kFloat;
+  std::vector<Size> sizes;
+  /// For token ids: the rows of the embedding that they are looked up in.
+  std::optional<int64_t> vocabulary;
+
+  /// "int64 [any, 1 to 512]".
+  std::string describe() const;
+};
+
+/// What an archive holds.
+struct ExportedFacts {
+  std::string versions;
+  std::vector<ExportedTensor> inputs;
+  /// Those with no name are called `output_0`, `output_1` and so on.
+  std::vector<ExportedTensor> outputs;
+  /// Arguments that were no tensors, and so are fixed in the graph, as "name = value".
+  std::vector<std::string> fixed_arguments;
+  int64_t parameters = 0;
+  /// The names of each weight that has several.
+  std::vector<std::vector<std::string>> ties;
+  /// Each says why the model cannot be run at all.
+  std::vector<std::string> unsupported;
+  /// Empty if the model can be trained, or evaluated; otherwise why not, and what to do.
+  std::string cannot_train;
+  std::string cannot_evaluate;
+  /// It has a graph for evaluation, and was compared with eager mode when it was exported.
+  bool from_companion = false;
+  bool writes_parameters = false;
+  bool has_batch_norm = false;
+  bool had_sync_batch_norm = false;
+  /// Of the graph and the weights.
+  std::string digest;
+};
+
+/// Reads an archive without refusing what is unsupported. A damaged one is an InputError.
+ExportedFacts inspect_exported(const std::filesystem::path& archive);
+
+/// A model from `torch.export`, run operator by operator with autograd on. Copies share the module.
+class ExportedModel {
+ public:
+  /// The model's floating-point type becomes `type`, in its weights and in its graph. An archive that cannot be run
+  /// is an InputError.
+  explicit ExportedModel(const std::filesystem::path& archive, at::ScalarType type = at::kFloat);
+
+  /// It has the weights under their names in Python. Its mode, `train()` or `eval()`, chooses the graph.
+  std::shared_ptr<torch::nn::Module> module() const;
+  const ExportedFacts& facts() const;
+
+  /// Inputs and outputs by name. The inputs' sizes must be within the exported ones.
+  TensorMap forward(const TensorMap& inputs) const;
+  /// A pass that leaves no trace in weights, buffers or random numbers, in evaluation mode if that can be had.
+  TensorMap try_out(const TensorMap& inputs) const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<Parts> parts_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <lockstep/models/exported_model.h>
+#include <lockstep/models/model.h>
+
+namespace lockstep {
+
+/// Connects an exported model to the batches of load_data.
+///
+/// An input named `labels`, `label`, `y`, `target` or `targets` gets the target, and `attention_mask` the mask. The
+/// first other one gets the data's input, and the rest the fields of their names. The output `loss` is the loss, the
+/// first that is no scalar is the scores, and the other scalars are logged.
+class Wiring {
+ public:
+  Wiring(ExportedModel exported, Target target);
+
+  /// Tells the data what the model needs.
+  void ask_of(DataOptions& data) const;
+  /// Refuses data that does not fit, after trying the model on its first samples.
+  void check(const Data& data) const;
+  Model model() const;
+
+  bool has_scores() const { return scores_.has_value(); }
+  /// The width of the scores, if that is fixed.
+  std::optional<int64_t> outputs() const;
+  /// The sizes that a micro-batch may have.
+  ExportedTensor::Size batch_sizes() const { return main_.sizes.front(); }
+
+  static bool returns_loss(const ExportedFacts& facts);
+  static bool takes_labels(const ExportedFacts& facts);
+
+ private:
+  TensorMap inputs_of(const Batch& batch) const;
+  ModelOutput output_of(const TensorMap& outputs) const;
+  bool ignores_first_label() const;
+  void check_widths(const Preprocessing& learnt) const;
+
+  ExportedModel exported_;
+  Target target_;
+  ExportedTensor main_;
+  std::optional<ExportedTensor> labels_, mask_, loss_, scores_;
+  std::vector<ExportedTensor> more_inputs_;
+  bool shifts_labels_ = false;
+};
+
+}  // namespace lockstep

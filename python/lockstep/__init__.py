@@ -1,0 +1,8 @@
+"""Exports PyTorch models and data for Lockstep's `train`, and reads its results back."""
+
+from lockstep.checks import ExportError
+from lockstep.data import write_data
+from lockstep.exporting import export
+from lockstep.weights import convert_weights, load
+
+__all__ = ["ExportError", "convert_weights", "export", "load", "write_data"]

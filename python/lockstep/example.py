@@ -1,0 +1,59 @@
+"""The arguments of one call of a model, and the same call at other sizes."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Example:
+    #: By parameter name, in the order of forward's parameters.
+    arguments: dict[str, Any]
+    #: The tensors whose second dimension is the sequences' length.
+    sequences: frozenset[str]
+
+    @staticmethod
+    def of(model: nn.Module, given: Any, dynamic_length: bool | None) -> "Example":  # noqa: ANN401
+        parameters = inspect.signature(model.forward).parameters
+        if not isinstance(given, Mapping):
+            given = (given,) if isinstance(given, Tensor) else tuple(given)
+            given = inspect.signature(model.forward).bind(*given).arguments
+        arguments = {name: given[name] for name in [*parameters, *given] if name in given}
+
+        tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+        first = next(iter(tensors.values()), torch.empty(()))
+        if dynamic_length is None:
+            dynamic_length = first.dim() == 2 and first.dtype in (torch.int64, torch.int32)
+        lengthy = {name for name, value in tensors.items() if value.dim() > 1 and value.shape[1:2] == first.shape[1:2]}
+        # Several targets for each sample may be as many as the tokens by chance.
+        lengthy -= {name for name in lengthy if tensors[name].is_floating_point() and tensors[name].dim() < first.dim()}
+        return Example(arguments, frozenset(lengthy if dynamic_length else ()))
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, Tensor)}
+
+    @property
+    def batch(self) -> int:
+        return len(next(iter(self.tensors.values())))
+
+    @property
+    def length(self) -> int | None:
+        return next((self.arguments[name].shape[1] for name in self.sequences), None)
+
+    def resized(self, batch: int | None = None, length: int | None = None) -> "Example":
+        """Repeats or cuts rows and tokens. Every tensor is a new one, also where the example used one twice."""
+        arguments = dict(self.arguments)
+        for name, value in self.tensors.items():
+            value = value.detach()[torch.arange(batch or len(value)) % len(value)]
+            if length and name in self.sequences:
+                value = value[:, torch.arange(length) % value.shape[1]]
+            arguments[name] = value.contiguous()
+        return replace(self, arguments=arguments)
+
+    def describe(self) -> str:
+        return f"batch size {self.batch}" + (f" and length {self.length}" if self.length else "")

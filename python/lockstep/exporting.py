@@ -1,0 +1,106 @@
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from lockstep import checks
+from lockstep.checks import ExportError
+from lockstep.example import Example
+from lockstep.files import PathLike, replacing
+
+
+def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bool | None = None) -> None:  # noqa: ANN401
+    """Writes `model` as an archive for `train --model`, after checking it against eager mode.
+
+    `example` is one batch: a tensor, a tuple of forward's arguments, or a mapping of them by name. The first dimension of
+    each tensor may be any size in training. With `dynamic_length` so may the second; by default it may for token ids.
+
+    Raises ExportError, and writes nothing, if the archive would not train as the model does. The model is left as it was.
+    """
+    if Path(path).suffix != ".pt2":
+        raise ExportError(f"{str(path)!r} must end in .pt2, which is how `train` knows an exported model")
+    call = Example.of(model, example, dynamic_length)
+    refuse_odd_arguments(call)
+    # Export takes a size of 1 for a constant.
+    call = call.resized(max(call.batch, 2), call.length and max(call.length, 2))
+    with settings_for_export(model):
+        training, evaluation = (checked_program(model.train(mode), call, dynamic_length) for mode in (True, False))
+    with replacing(path) as partial, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Saving warns of its own use of deprecated classes.
+        torch.export.save(training, partial)
+        add_evaluation(partial, evaluation)
+
+
+@contextmanager
+def settings_for_export(model: nn.Module) -> Iterator[None]:
+    """Restores each module's mode afterwards. Transformers' cache of keys and values is no tensor, so it is off meanwhile."""
+    modes = {module: module.training for module in model.modules()}
+    configs = [each.config for each in model.modules() if getattr(getattr(each, "config", None), "use_cache", False)]
+    try:
+        for config in configs:
+            config.use_cache = False  # type: ignore[union-attr]
+        yield
+    finally:
+        for config in configs:
+            config.use_cache = True  # type: ignore[union-attr]
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def refuse_odd_arguments(call: Example) -> None:
+    for name, value in call.arguments.items():
+        if isinstance(value, Tensor) and (value.dim() == 0 or len(value) != call.batch):
+            raise ExportError(
+                f"the example's {name!r} does not have a row for each sample. Make it a buffer of the model."
+            )
+        if not isinstance(value, Tensor | bool | str | None):
+            raise ExportError(
+                f"the example's {name!r} is a {type(value).__name__}, which export would fix at this one value. "
+                "Pass a tensor with a row for each sample, or make it an attribute of the model."
+            )
+    if not call.tensors:
+        raise ExportError("the example has no tensor. Pass a batch of the model's inputs.")
+
+
+def checked_program(model: nn.Module, call: Example, dynamic_length: bool | None) -> ExportedProgram:
+    checks.refuse_python_state(model, call)
+    longest = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+    length = (Dim.DYNAMIC if dynamic_length else Dim.AUTO)(max=longest)
+    sizes = torch.export.ShapesCollection()
+    arguments = call.resized().arguments
+    for name in call.tensors:
+        sizes[arguments[name]] = {0: Dim.DYNAMIC} | ({1: length} if name in call.sequences else {})
+    try:
+        with checks.preserved(model):
+            program = torch.export.export(
+                model, (), arguments, dynamic_shapes=sizes.dynamic_shapes(model, (), arguments)
+            )
+    except Exception as error:
+        hint = " If the model calls len() on a batch, use .shape[0]." if "specialized" in str(error) else ""
+        raise ExportError(f"torch.export cannot export the model for any batch size.{hint}\n{error}") from error
+    if model.training:
+        checks.refuse_unread_inputs(program)
+    first = next(node for node in program.graph.find_nodes(op="placeholder") if node.name == next(iter(call.tensors)))
+    if call.length and isinstance(first.meta["val"].shape[1], int):
+        call = Example(call.arguments, frozenset())  # The model takes only this length, and the archive says so.
+    checks.check(program, model, call, longest)
+    return program
+
+
+def add_evaluation(path: Path, program: ExportedProgram) -> None:
+    """Adds the graph and its constants, under lockstep/. The weights are those of the first graph."""
+    whole = io.BytesIO()
+    torch.export.save(program, whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "a") as archive:
+        top = archive.namelist()[0].partition("/")[0]
+        for entry in source.namelist():
+            inner = entry.partition("/")[2]
+            if inner.startswith(("models/", "data/constants/")):
+                archive.writestr(f"{top}/lockstep/{inner}", source.read(entry))

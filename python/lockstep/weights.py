@@ -1,0 +1,103 @@
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+import xxhash
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from lockstep.files import PathLike, replacing
+
+NEWEST_FORMAT = 1
+
+
+def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
+    """The state_dict of a run's folder, a checkpoint's folder or a safetensors file, under the model's own names.
+
+    `which` is "best", "last" or "ema". By default a finished run gives the weights that it tested, and a checkpoint its
+    last. A run that has written no weights yet gives those of its newest checkpoint.
+    """
+    path = Path(source)
+    if which not in (None, "best", "last", "ema") or (which and path.is_file()):
+        raise ValueError(f"`which` must be 'best', 'last' or 'ema', and is for folders; it is {which!r}")
+    if path.is_file():
+        return load_file(path)
+    if (path / "manifest.json").exists():
+        return read_checkpoint(path, which or "last")
+    if (path / "last.safetensors").exists():
+        return load_file(path / f"{which or tested_weights(path)}.safetensors")
+    checkpoints = [manifest.parent for manifest in path.glob("checkpoints/step-*/manifest.json")]
+    if not checkpoints:
+        raise FileNotFoundError(f"{str(path)!r} holds neither weights nor a checkpoint. Name a run's folder.")
+    return read_checkpoint(max(checkpoints, key=lambda each: read_manifest(each)["sequence"]), which or "last")
+
+
+def tested_weights(run: Path) -> str:
+    if (run / "best.safetensors").exists():
+        return "best"
+    config = run / "config.yaml"
+    return "ema" if config.exists() and "eval-ema: true" in config.read_text().splitlines() else "last"
+
+
+def read_manifest(checkpoint: Path) -> dict[str, Any]:
+    text = (checkpoint / "manifest.json").read_bytes()
+    manifest: dict[str, Any] = json.loads(text)
+    if manifest["format_version"] > NEWEST_FORMAT:
+        raise ValueError(f"{str(checkpoint)!r} has format version {manifest['format_version']}. Upgrade this package.")
+    if xxhash.xxh3_64_hexdigest(text.replace(manifest["checksum"].encode(), b"0" * 16, 1)) != manifest["checksum"]:
+        raise ValueError(f"the manifest of {str(checkpoint)!r} is damaged. Use another checkpoint.")
+    return manifest
+
+
+def read_part(checkpoint: Path, manifest: dict[str, Any], prefix: str) -> dict[str, Tensor]:
+    tensors = {}
+    for index, shard in enumerate(manifest["shards"]):
+        wanted = {
+            name: each
+            for name, each in manifest["tensors"].items()
+            if name.startswith(prefix) and each["shard"] == index
+        }
+        if not wanted:
+            continue
+        path = checkpoint / Path(shard["file"]).name
+        if xxhash.xxh3_64_hexdigest(np.memmap(path, mode="r").data) != shard["xxh3"]:
+            raise ValueError(f"{str(path)!r} is damaged. Use another checkpoint.")
+        with h5py.File(path, "r", locking=False) as file:
+            for name, each in wanted.items():
+                stored = torch.from_numpy(np.array(file[name][()]))
+                tensors[name.removeprefix(prefix)] = stored.view(getattr(torch, each["dtype"]))
+    return tensors
+
+
+def read_checkpoint(checkpoint: Path, which: str) -> dict[str, Tensor]:
+    manifest = read_manifest(checkpoint)
+    if which == "ema":
+        raise ValueError(
+            "a checkpoint has only part of the averaged weights. Load them from the run once it has ended."
+        )
+    weights = read_part(checkpoint, manifest, "best/model/" if which == "best" else "model/")
+    if not weights:
+        raise ValueError(f"{str(checkpoint)!r} has no {which} weights. Choose others with `which`.")
+    return weights
+
+
+def convert_weights(source: PathLike, target: PathLike) -> None:
+    """Turns a state_dict from torch.save into a safetensors file for `--init-from`. Only tensors are unpickled."""
+    saved = torch.load(source, map_location="cpu", weights_only=True)
+    for key in ("state_dict", "model_state_dict", "model"):
+        if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping):
+            saved = saved[key]
+    if not isinstance(saved, Mapping) or not saved or not all(isinstance(each, Tensor) for each in saved.values()):
+        raise ValueError(f"{str(source)!r} holds no state_dict. Save one with torch.save(model.state_dict(), ...).")
+    # DistributedDataParallel and torch.compile put these before every name.
+    for prefix in ("module.", "_orig_mod.", "module."):
+        if all(name.startswith(prefix) for name in saved):
+            saved = {name.removeprefix(prefix): values for name, values in saved.items()}
+    with replacing(target) as partial:
+        save_file(
+            {name: each.detach().clone(memory_format=torch.contiguous_format) for name, each in saved.items()}, partial
+        )
