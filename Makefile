@@ -43,8 +43,9 @@ format:
 bench:
 	scripts/setup build bench
 	$(configure)
-	cmake --build $(BUILD) --target update_bench safety_bench load_bench train
-	.venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
+	cmake --build $(BUILD) --target update_bench safety_bench load_bench collectives_bench train
+	.venv/bin/python benchmarks/collectives.py --program $(BUILD)/benchmarks/collectives_bench --ranks $(RANKS)
+	PYTHONPATH=python .venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench
 	.venv/bin/python benchmarks/loading.py --build $(BUILD)
 

@@ -1,151 +1,140 @@
-"""Compares Lockstep's update with Accelerate's, tuned DDP's, and the bare forward and backward pass."""
+"""Compares Lockstep's update with those of PyTorch DDP and Accelerate, on one node or on several."""
 
 import argparse
 import math
-import os
-import socket
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import torch
+from jobs import Job, in_turn, megabytes_of_ranks, python_program
 from safetensors.torch import save_file
 from workloads import WORKLOADS
 
-CONTENDERS = ["accelerate", "ddp", "lockstep", "bare"]
-LAUNCH = "launch"
-Samples = dict[tuple[str, str], list[float]]
-# For all contenders: one thread, and an allocator that keeps freed memory.
-ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "MASTER_ADDR": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
+import lockstep
+
+RIVALS = ["accelerate", "ddp", "zero", "compile"]
+HELP = f"""of {", ".join(RIVALS)}, lockstep and exported. The last two take additions: lockstep+bf16 for the wire,
+lockstep+reproducible, or a bucket size as in lockstep+2MB"""
 
 
-def prepare(folder: Path, names: list[str], ranks: int) -> None:
-    torch.manual_seed(0)
-    for name in names:
-        workload = WORKLOADS[name]
-        save_file(workload.model().state_dict(), folder / f"{name}-weights.safetensors")
-        # Enough that no batch comes twice, as a model that has learnt its data by heart computes with denormals.
-        save_file(workload.data(workload.updates * workload.batch * ranks), folder / f"{name}-data.safetensors")
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-@dataclass
-class Result:
+class Result(NamedTuple):
     milliseconds: float
-    since_launch: float
+    first_update_ended: float
     fifth_loss: float
+    #: That rank 0's node sent in an update.
+    link_bytes: float
+    #: Lockstep's alone: data, forward, backward, waiting and optimizer.
+    phases: tuple[float, ...]
 
 
-class Job:
-    """A contender that stays running, asleep between orders, so that all can take turns within seconds."""
-
-    def __init__(self, contender: str, folder: Path, args: argparse.Namespace) -> None:
-        self.contender = contender
-        self.pipes = []
-        for rank in range(args.ranks):
-            pipe = folder / f"{contender}-{rank}"
-            pipe.unlink(missing_ok=True)
-            os.mkfifo(pipe)
-            self.pipes.append(os.open(pipe, os.O_RDWR))
-        # Gloo works on threads of its own, so its ranks are left free to take any core.
-        rival = ["--bind-to", "none", sys.executable, str(Path(__file__).with_name("rivals.py"))]
-        program = [str(args.program)] if contender in ("lockstep", "bare") else rival
-        command = ["mpirun", "--oversubscribe", "-np", str(args.ranks), *program, contender, str(folder)]
-        environment = {**os.environ, **ENVIRONMENT, "MASTER_PORT": str(free_port())}
-        self.launched = time.time()
-        self.process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-
-    def measure(self, name: str, updates: int) -> Result:
-        for pipe in self.pipes:
-            os.write(pipe, f"{name}:{WORKLOADS[name].batch}:{updates}\n".encode())
-        for line in self.process.stdout or []:
-            if line.startswith("result "):
-                milliseconds, first_update_ended, loss = map(float, line.split()[2:])
-                return Result(milliseconds, 1e3 * (first_update_ended - self.launched), loss)
-        sys.exit(f"{self.contender} failed")
-
-    def close(self) -> None:
-        for pipe in self.pipes:
-            os.close(pipe)
-        self.process.communicate(timeout=60)
+def prepare(folder: Path, args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    for name in args.workloads:
+        workload = WORKLOADS[name]
+        model = workload.model()
+        save_file(model.state_dict(), folder / f"{name}-weights.safetensors")
+        # Enough that no batch comes twice, as a model that has learnt its data by heart computes with denormals.
+        data = workload.data(workload.updates * workload.batch * args.ranks)
+        save_file(data, folder / f"{name}-data.safetensors")
+        if any(each.startswith("exported") for each in args.contenders):
+            lockstep.export(model, data["x"][:2], folder / f"{name}.pt2", dynamic_length=False)
 
 
-def in_turn(index: int) -> list[str]:
-    first = index % len(CONTENDERS)
-    return CONTENDERS[first:] + CONTENDERS[:first]
+def start(contender: str, folder: Path, args: argparse.Namespace, keep_freed: bool = True) -> "closing[Job]":
+    program = python_program("rivals.py") if contender in RIVALS else [str(args.program)]
+    return closing(Job(contender, program, folder, args.ranks, keep_freed))
 
 
-def time_launches(folder: Path, args: argparse.Namespace, samples: Samples) -> None:
-    for index in range(args.launches):
-        print(f"launch {index + 1} of {args.launches}", flush=True)
-        for contender in in_turn(index):
-            with closing(Job(contender, folder, args)) as job:
-                samples[LAUNCH, contender].append(job.measure(args.workloads[0], 5).since_launch)
+def measure(job: Job, name: str, updates: int) -> Result:
+    milliseconds, ended, loss, link_bytes, *phases = job.ask(f"{name}:{WORKLOADS[name].batch}:{updates}")
+    return Result(milliseconds, ended, loss, link_bytes, tuple(phases))
 
 
-def time_updates(folder: Path, args: argparse.Namespace, samples: Samples) -> None:
+def time_updates(folder: Path, args: argparse.Namespace) -> dict[tuple[str, str], list[Result]]:
+    samples = defaultdict(list)
     with ExitStack() as stack:
-        jobs = {name: stack.enter_context(closing(Job(name, folder, args))) for name in CONTENDERS}
-        for job in jobs.values():
-            job.measure(args.workloads[0], 5)  # Waits for it to start.
+        jobs = {each: stack.enter_context(start(each, folder, args)) for each in args.contenders}
+        # The first order waits for a contender to start, and for torch.compile.
+        for each, name in product(jobs, args.workloads):
+            if each == "compile" or name == args.workloads[0]:
+                measure(jobs[each], name, 5)
         for index, name in product(range(args.rounds), args.workloads):
             print(f"round {index + 1} of {args.rounds}: {name}", flush=True)
-            results = {each: jobs[each].measure(name, WORKLOADS[name].updates) for each in in_turn(index)}
-            for contender, result in results.items():
-                samples[name, contender].append(result.milliseconds)
-                ours = results["lockstep"].fifth_loss
-                if contender != "bare" and not math.isclose(result.fifth_loss, ours, rel_tol=1e-4):
-                    sys.exit(f"{name}: the fifth loss is {ours} in Lockstep but {result.fifth_loss} in {contender}")
+            entrants = [
+                each for each in in_turn(args.contenders, index) if WORKLOADS[name].built_in or "lockstep" not in each
+            ]
+            results = {each: measure(jobs[each], name, args.updates or WORKLOADS[name].updates) for each in entrants}
+            for each, result in results.items():
+                samples[name, each].append(result)
+                if not math.isclose(result.fifth_loss, results[entrants[0]].fifth_loss, rel_tol=1e-4):
+                    sys.exit(f"{name}: the contenders' fifth losses differ: {results}")
+    return samples
 
 
-def report(samples: Samples, rows: list[str]) -> None:
-    print("\nMilliseconds: the median of the rounds, and their spread (highest - lowest) / median.\n")
-    print(f"{'':8}" + "".join(f"{name:>18}" for name in CONTENDERS), end="")
-    print(f"{'vs Accelerate':>15}{'vs DDP':>9}{'over bare':>11}")
-    for row in rows:
-        middle = {name: median(samples[row, name]) for name in CONTENDERS}
-        spread = {name: (max(samples[row, name]) - min(samples[row, name])) / middle[name] for name in CONTENDERS}
-        ours = middle["lockstep"]
-        print(f"{row:8}" + "".join(f"{middle[name]:11.2f} ({spread[name]:4.0%})" for name in CONTENDERS), end="")
-        print(f"{middle['accelerate'] / ours:14.2f}x{middle['ddp'] / ours:8.2f}x{ours / middle['bare']:10.2f}x")
-    print(f"\n{LAUNCH}: from starting mpirun to the end of the first update of {rows[0]}.")
+def report(samples: dict[tuple[str, str], list[Result]], args: argparse.Namespace) -> None:
+    print("\nThe median milliseconds of the rounds, their spread, and the speed against the faster of ddp and zero.")
+    for name in args.workloads:
+        times = {
+            each: [one.milliseconds for one in samples[name, each]] for each in args.contenders if samples[name, each]
+        }
+        tuned = min((median(times[each]) for each in ("ddp", "zero") if each in times), default=math.nan)
+        print(name)
+        for each, all_times in times.items():
+            middle, results = median(all_times), samples[name, each]
+            line = f"  {each:22}{middle:9.2f} ({(max(all_times) - min(all_times)) / middle:4.0%}){tuned / middle:7.2f}x"
+            if (sent := median(one.link_bytes for one in results)) > 1e5:
+                line += f"  sent {sent / 1e6:.2f} MB, {8e-3 * sent / middle:.0f} Mbit/s"
+            if results[0].phases:
+                over = median(one.milliseconds / sum(one.phases[1:3]) for one in results)
+                phases = " ".join(
+                    f"{median(phase):.2f}" for phase in zip(*(one.phases for one in results), strict=True)
+                )
+                line += f"  {over:.3f} of forward and backward; data, forward, backward, waiting, optimizer: {phases}"
+            print(line)
+
+
+def compare_jobs(folder: Path, args: argparse.Namespace) -> None:
+    """Each alone, as they would share the pages of LibTorch otherwise; and with the allocator as its users have it."""
+    found = defaultdict(list)
+    for index in range(args.launches):
+        for each in in_turn(["accelerate", "lockstep"], index):
+            with start(each, folder, args, keep_freed=False) as job, ThreadPoolExecutor() as pool:
+                launch = measure(job, "mlp", 5).first_update_ended - job.launched
+                running, peak = pool.submit(measure, job, "wide", 5), 0.0
+                while wait([running], 0.05).not_done:
+                    peak = max(peak, sum(megabytes_of_ranks(job.process.pid, "Pss")))
+                found[each].append((launch, peak))
+    for each, pairs in found.items():
+        launch, peak = map(median, zip(*pairs, strict=True))
+        print(f"{each}: {launch:.2f} s from mpirun to the first update's end; {peak:.0f} MB (PSS) on wide")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, required=True, help="the update_bench that CMake built")
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--launches", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--updates", type=int, help="in a round, 5 or more; by default what suits each workload")
+    parser.add_argument(
+        "--launches", type=int, default=3, help="for the start's time and the memory; needs mlp and wide"
+    )
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument("--contenders", nargs="+", default=[*RIVALS, "lockstep", "exported"], help=HELP)
+    parser.add_argument("--scratch", help="a folder that all nodes see")
     args = parser.parse_args()
 
-    samples: Samples = defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
-        prepare(Path(scratch), args.workloads, args.ranks)
-        time_launches(Path(scratch), args, samples)
-        time_updates(Path(scratch), args, samples)
-    report(samples, [*args.workloads, LAUNCH])
+    with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
+        prepare(Path(scratch), args)
+        report(time_updates(Path(scratch), args), args)
+        if {"mlp", "wide"} <= set(args.workloads):
+            compare_jobs(Path(scratch), args)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -13,7 +12,7 @@ from statistics import median
 import h5py
 import numpy as np
 import pandas
-from compare import ENVIRONMENT
+from jobs import ENVIRONMENT, megabytes_of_ranks
 
 RANDOM = np.random.default_rng(0)
 TABLES = {"fractions": (20_000, 50), "pixels": (5_000, 784)}
@@ -73,27 +72,16 @@ def write_large_file(path: Path, gigabytes: float) -> None:
         file["y"] = RANDOM.integers(0, 10, len(samples))
 
 
-def private_megabytes(launcher: int) -> float:
-    """Of the child that has most: the pages that no other process maps, files' pages too."""
-    try:
-        children = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
-        reports = [Path(f"/proc/{child}/smaps_rollup").read_text() for child in children]
-    except OSError:
-        return 0
-    return max((sum(map(int, re.findall(r"Private_\w+: +(\d+)", report))) / 1024 for report in reports), default=0)
-
-
 def train(build: Path, path: Path, in_memory: str, watch_memory: bool) -> tuple[float, float]:
     """Samples a second by the wall clock, and the peak of private memory. Watching that costs time."""
     with tempfile.TemporaryDirectory() as output:
         flags = f"--max-steps 4000 --log-every 500 --checkpoint-every never --in-memory {in_memory}".split()
         command = ["mpirun", "--oversubscribe", "-np", "2", str(build / "train"), "--train", str(path), *flags]
         peak = 0.0
-        stamps = []
         environment = {**os.environ, **ENVIRONMENT}
         with subprocess.Popen([*command, "--output", output], env=environment, stdout=subprocess.PIPE) as job:
             while watch_memory and job.poll() is None:
-                peak = max(peak, private_megabytes(job.pid))
+                peak = max([peak, *megabytes_of_ranks(job.pid, r"Private_\w+")])
                 time.sleep(0.05)
             stamps = [time.perf_counter() for line in job.stdout or [] if b"/4000" in line.replace(b",", b"")]
         batch = json.loads(Path(output, "summary.json").read_text())["global_batch"]
@@ -105,9 +93,7 @@ def compare_large_file(build: Path, folder: Path, rounds: int, gigabytes: float)
     write_large_file(path, gigabytes)
     _, peak = train(build, path, "0", watch_memory=True)
     rates = np.median([[train(build, path, size, False)[0] for size in ("0", "1TB")] for _ in range(rounds)], axis=0)
-    print(
-        f"{gigabytes:g} GB of HDF5 read as needed: {rates[0]:.0f} samples a second, {rates[0] / rates[1]:.0%} of in memory"
-    )
+    print(f"{gigabytes:g} GB of HDF5: {rates[0]:.0f} samples a second, {rates[0] / rates[1]:.0%} of in memory")
     print(f"  peak private memory of a rank: {peak:.0f} MB")
 
 

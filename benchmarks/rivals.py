@@ -1,7 +1,6 @@
-"""Times an update of tuned DDP or of Accelerate. compare.py starts it under mpirun.
+"""Times an update of DDP, in one of three settings, or of Accelerate. compare.py starts it under mpirun.
 
-Each rank reads orders, WORKLOAD:BATCH:UPDATES, from its own pipe in the folder. For each, rank 0 prints: result, the
-workload, the median milliseconds, when the first update ended, and the fifth loss.
+An order is WORKLOAD:BATCH:UPDATES, and its answer the fields of compare.py's Result.
 """
 
 import os
@@ -9,11 +8,14 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
+from jobs import bytes_sent, orders_for
 from safetensors.torch import load_file
 from torch import Tensor, distributed, nn
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn import functional
 from workloads import WORKLOADS
 
@@ -26,12 +28,20 @@ def loss_of(scores: Tensor, labels: Tensor) -> Tensor:
     return functional.cross_entropy(scores.flatten(0, -2), labels.flatten())
 
 
-def tuned_ddp(module: nn.Module) -> Step:
+def tuned_ddp(module: nn.Module, sharded: bool = False, compiled: bool = False) -> Step:
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")
-    model = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True, static_graph=True)
+    if compiled:
+        module.compile(dynamic=False)
+    model = nn.parallel.DistributedDataParallel(
+        module, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
+    )
     parameters = list(model.parameters())
-    optimizer = torch.optim.AdamW(parameters, weight_decay=0, fused=True)
+    optimizer: torch.optim.Optimizer = torch.optim.AdamW(parameters, weight_decay=0, fused=True)
+    if sharded:
+        optimizer = ZeroRedundancyOptimizer(
+            parameters, torch.optim.AdamW, parameters_as_bucket_view=True, weight_decay=0, fused=True
+        )
 
     def step(x: Tensor, y: Tensor) -> Tensor:
         optimizer.zero_grad()
@@ -69,25 +79,31 @@ def measure(prepare: Callable[[nn.Module], Step], folder: Path, name: str, batch
     batches = list(zip(data["x"].split(batch), data["y"].split(batch), strict=True))[RANK::RANKS]
     step = prepare(module)
 
+    sent_before = bytes_sent()
     ends = [time.time()]
     losses = []
     for update in range(updates):
         losses.append(step(*batches[update % len(batches)]))
         ends.append(time.time())
     distributed.all_reduce(losses[4])
+    sent = (bytes_sent() - sent_before) / updates
     times = [ends[i] - ends[i - 1] for i in range(len(ends) // 5 + 1, len(ends))]
     if RANK == 0:
-        print("result", name, 1e3 * statistics.median(times), ends[1], losses[4].item() / RANKS, flush=True)
+        print("result", 1e3 * statistics.median(times), ends[1], losses[4].item() / RANKS, sent, flush=True)
 
 
 def main() -> None:
     rival, folder = sys.argv[1:]
-    os.environ.update(RANK=str(RANK), WORLD_SIZE=str(RANKS), LOCAL_RANK=str(RANK), LOCAL_WORLD_SIZE=str(RANKS))
+    settings: dict[str, Callable[[nn.Module], Step]] = {
+        "accelerate": accelerate,
+        "ddp": tuned_ddp,
+        "zero": partial(tuned_ddp, sharded=True),
+        "compile": partial(tuned_ddp, compiled=True),
+    }
     torch.set_num_threads(1)
-    with Path(folder, f"{rival}-{RANK}").open() as orders:
-        for order in orders:
-            name, batch, updates = order.split(":")
-            measure({"ddp": tuned_ddp, "accelerate": accelerate}[rival], Path(folder), name, int(batch), int(updates))
+    for order in orders_for(rival, folder):
+        name, batch, updates = order.split(":")
+        measure(settings[rival], Path(folder), name, int(batch), int(updates))
     distributed.destroy_process_group()
 
 

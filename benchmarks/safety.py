@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from compare import ENVIRONMENT, free_port
+from jobs import ENVIRONMENT, free_port
 from workloads import WORKLOADS
 
 STATE_MB = 12 * sum(parameter.numel() for parameter in WORKLOADS["wide"].model().parameters()) / 2**20

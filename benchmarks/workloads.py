@@ -34,8 +34,9 @@ class Cnn(Mlp):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
+        self.heads = heads
         self.norm1 = nn.LayerNorm(width)
         self.qkv = nn.Linear(width, 3 * width)
         self.mix = nn.Linear(width, width)
@@ -44,26 +45,54 @@ class Block(nn.Module):
         self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(self.norm1(x)).view(*x.shape[:2], 3, 4, -1).permute(2, 0, 3, 1, 4).unbind(0)
+        query, key, value = (
+            self.qkv(self.norm1(x)).view(*x.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind(0)
+        )
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.norm2(x))))
 
 
 class Gpt(nn.Module):
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        layers: int = 4,
+        width: int = 128,
+        heads: int = 4,
+        length: int = 64,
+        vocabulary: int = 256,
+        tied: bool = False,
+    ) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(256, 128)
-        self.places = nn.Embedding(64, 128)
-        self.blocks = nn.ModuleList(Block(128) for _ in range(4))
-        self.norm = nn.LayerNorm(128)
-        self.head = nn.Linear(128, 256)
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.places = nn.Embedding(length, width)
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, vocabulary)
+        if tied:
+            self.tokens.weight = self.head.weight
 
     def forward(self, ids: Tensor) -> Tensor:
         x: Tensor = self.tokens(ids) + self.places.weight
         for block in self.blocks:
             x = block(x)
         return self.head(self.norm(x))
+
+
+class Bert(nn.Module):
+    """Transformers' own, in the shape of BERT-Tiny. With no dropout, the contenders' losses can be compared."""
+
+    def __init__(self) -> None:
+        from transformers import BertConfig, BertForSequenceClassification
+
+        super().__init__()
+        sizes = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 512}
+        self.bert = BertForSequenceClassification(
+            BertConfig(**sizes, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+        )
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.bert(ids).logits
 
 
 @dataclass(frozen=True)
@@ -73,8 +102,12 @@ class Workload:
     classes: int
     batch: int
     updates: int
+    #: Whether it has a twin in C++.
+    built_in: bool = True
 
     def data(self, samples: int) -> dict[str, Tensor]:
+        if self.model is Bert:
+            return {"x": torch.randint(30522, (samples, *self.sample)), "y": torch.randint(self.classes, (samples,))}
         if self.model is Gpt:
             return {name: torch.randint(self.classes, (samples, *self.sample)) for name in "xy"}
         return {"x": torch.randn(samples, *self.sample), "y": torch.randint(self.classes, (samples,))}
@@ -85,4 +118,5 @@ WORKLOADS = {
     "wide": Workload(lambda: Mlp(4096, 2048, 2048, 4096), sample=(4096,), classes=4096, batch=32, updates=12),
     "cnn": Workload(Cnn, sample=(1, 28, 28), classes=10, batch=32, updates=100),
     "gpt": Workload(Gpt, sample=(64,), classes=256, batch=8, updates=25),
+    "bert": Workload(Bert, sample=(64,), classes=2, batch=8, updates=25, built_in=False),
 }

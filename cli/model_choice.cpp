@@ -29,8 +29,10 @@ void ModelChoice::open_archive(Options& options) {
   options.assume("normalize", "none");
   if (facts.had_sync_batch_norm) options.assume("sync-batch-norm", "true");
   // A model that makes its own loss without labels needs none in the data either.
-  const bool self_supervised = Wiring::returns_loss(facts) && !Wiring::takes_labels(facts);
+  const std::optional<ExportedTensor> labels = Wiring::labels_of(facts);
+  const bool self_supervised = Wiring::returns_loss(facts) && !labels;
   if (self_supervised) options.assume("task", "autoencode");
+  if (labels && at::isFloatingType(labels->type)) options.assume("task", "regress");
   task_ = task_kind(options);
   wiring_.emplace(*exported_, task_.target);
   if (!wiring_->has_scores() || (self_supervised && task_.target == Target::inputs)) task_.default_metrics = "none";
@@ -80,11 +82,17 @@ void ModelChoice::require_batch_sizes(World& world, const Data& data, const Trai
 }
 
 void ModelChoice::fit_to(World& world, const Data& data, const Task& task, TrainerOptions& trainer) const {
-  if (trainer.sync_batch_norm && !(exported_ ? exported_->facts().has_batch_norm : has_running_statistics(task))) {
+  const bool has_batch_norm = exported_ ? exported_->facts().has_batch_norm : has_running_statistics(task);
+  if (trainer.sync_batch_norm && !has_batch_norm) {
     throw InputError("--sync-batch-norm has no effect, as the model has no batch norm",
                      exported_
                          ? " that is whole and in training mode. Export it without decompositions, or drop the flag."
                          : ". The cnn has one with --model-option batch-norm=true.");
+  }
+  if (trainer.optimizer.reproducible && (has_batch_norm || (exported_ && exported_->facts().writes_parameters))) {
+    throw InputError("--reproducible cannot cover ",
+                     has_batch_norm ? "batch norm" : "a model that writes to its weights in forward",
+                     ", as the result would depend on the rank count. Drop it, or change the model.");
   }
   if (!exported_) return;
   const ExportedFacts& facts = exported_->facts();

@@ -78,9 +78,11 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   for (const char* key : {"task", "precision", "normalize"})
     output.identity[concat("--", key)] = output.settings.at(key);
   output.identity["--model"] = model.identity();
+  if (output.settings.at("reproducible") == "true")
+    output.identity["--threads, with --reproducible"] = output.settings.at("threads");
   for (const auto& [key, value] : model.options().resolved()) {
     output.settings[concat("model-option.", key)] = value;
-    output.identity[concat("--model-option ", key)] = value;
+    if (key != "recompute") output.identity[concat("--model-option ", key)] = value;
   }
   output.metadata[Preprocessing::metadata_key] = preprocessing.to_text();
 }
@@ -98,9 +100,12 @@ void train(Options options, const std::string& program, const std::vector<std::s
   const auto predictions = options.choice<Predictions>(
       "predictions",
       {{"auto", Predictions::automatic}, {"always", Predictions::always}, {"never", Predictions::never}});
+  const bool tf32 = options.flag("tf32");
   options.refuse_unused();
 
   World world(world_choices);
+  if (tf32 && !world.device().is_cuda()) throw InputError("--tf32 is for GPUs, and this job runs on CPUs. Drop it.");
+  allow_tf32(tf32);
   set_console_level(world.is_main() ? level : Level::error);  // Every node reads the data, and would warn alike.
   model_choice.ask_of(data_choices);
   data_choices.preprocessing = inherited_preprocessing(world, initial, data_choices, options);

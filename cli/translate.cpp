@@ -89,7 +89,9 @@ OptimizerOptions optimizer_options(Options& options, Precision precision) {
                           .schedule = schedule(options),
                           .on_nonfinite = options.choice<OnNonfinite>(
                               "on-nonfinite", {{"stop", OnNonfinite::stop}, {"skip", OnNonfinite::skip}}),
-                          .bucket_bytes = options.bytes("bucket-size")};
+                          .bucket_bytes = options.bytes("bucket-size"),
+                          .wire = options.choice<Wire>("wire", {{"exact", Wire::exact}, {"bf16", Wire::bf16}}),
+                          .reproducible = options.flag("reproducible")};
   for (const Given& rule : options.repeated("group")) chosen.groups.push_back(parameter_group(rule));
   for (const Given& patterns : options.repeated("freeze"))
     std::ranges::copy(split(patterns.text), std::back_inserter(chosen.freeze));
@@ -147,7 +149,8 @@ OutputOptions output_options(Options& options) {
           .shard_bytes = options.bytes("shard-size"),
           .log_every = options.integer("log-every"),
           .trackers = options.choice<decltype(OutputOptions::trackers)>(
-              "tracker", {{"none", {}}, {"tensorboard", {tensorboard_tracker()}}})};
+              "tracker", {{"none", {}}, {"tensorboard", {tensorboard_tracker()}}}),
+          .trace = options.flag("trace")};
 }
 
 }  // namespace
@@ -161,6 +164,8 @@ WorldOptions world_options(Options& options) {
           "backend",
           {{"auto", Transport::automatic}, {"mpi", Transport::mpi}, {"shared-memory", Transport::shared_memory}})};
   chosen.stall_timeout_seconds = options.text("stall-timeout") == "never" ? 0 : options.duration("stall-timeout");
+  // A rank's share of the cores changes with the rank count, and the order of its sums with that.
+  if (options.flag("reproducible")) options.assume("threads", "1");
   if (const auto threads = options.optional_integer("threads")) {
     if (*threads < 1 || *threads > most) options.refuse("threads", "from 1 to 4096");
     chosen.threads = static_cast<int>(*threads);

@@ -3,10 +3,12 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   gather.cpp
   ranks.cpp
   detail/agreement.cpp
+  detail/bucket_exchange.cpp
   detail/mpi_backend.cpp
   detail/node_share.cpp
   detail/outcome.cpp
   detail/reduce_kernel.cpp
+  detail/shared_buffers.cpp
   detail/shared_memory_backend.cpp
   detail/shared_segment.cpp
   $<IF:$<BOOL:${LOCKSTEP_WITH_CUDA}>,detail/nccl_backend.cpp,detail/nccl_none.cpp>)

@@ -10,7 +10,23 @@ namespace lockstep {
 using detail::Collective;
 using detail::Operation;
 
+namespace {
+
+enum class Pools : uint8_t { ranks, nodes };
+
+std::shared_ptr<detail::Backend> messages(const World& world, Pools pools) {
+  const detail::WorldState& state = world.state();
+  detail::MpiComm all = state.all.duplicate();
+  return detail::make_mpi_backend(
+      {.all = std::move(all),
+       .node = pools == Pools::nodes ? std::optional(state.local.duplicate()) : std::nullopt,
+       .spans_nodes = world.nodes() > 1});
+}
+
+}  // namespace
+
 Communicator::Communicator(World& world)
+
     : world_(world), device_(world.device()), transport_(world.state().options.transport) {
   if (device_.is_cuda()) {
     backend_ = detail::make_nccl_backend(world.state().all.duplicate(), device_);
@@ -30,9 +46,12 @@ void Communicator::use_cpu_backend() {
   if (transport_ == Transport::shared_memory && world_.nodes() > 1) {
     throw InputError("shared memory needs all ranks on one node, but they are on ", world_.nodes());
   }
-  const bool worth_sharing = world_.nodes() == 1 && size() > 1;
-  if (transport_ == Transport::mpi || (transport_ == Transport::automatic && !worth_sharing)) {
-    backend_ = detail::make_mpi_backend(world_.state().all.duplicate());
+  if (transport_ == Transport::mpi || (transport_ == Transport::automatic && world_.nodes() == size())) {
+    backend_ = messages(world_, Pools::ranks);
+    return;
+  }
+  if (world_.nodes() > 1) {
+    backend_ = messages(world_, Pools::nodes);
     return;
   }
   try {
@@ -48,7 +67,7 @@ void Communicator::fall_back_to_messages(const std::string& reason) {
   if (world_.is_main() && !std::exchange(world_.state().told_of_small_shared_memory, true)) {
     log(Level::warning, concat(reason, ", so ranks will exchange MPI messages, which is slower. ", remedy, "."));
   }
-  backend_ = detail::make_mpi_backend(world_.state().all.duplicate());
+  backend_ = messages(world_, Pools::ranks);
 }
 
 std::string_view Communicator::backend() const { return backend_->name(); }
@@ -140,8 +159,11 @@ void Communicator::start(const Operation& operation) {
   started_ = true;
 }
 
-void Communicator::start_reduce_scatter(const at::Tensor& stretch) {
-  start({.collective = Collective::reduce_scatter, .input = stretch, .output = own_part(stretch)});
+void Communicator::start_reduce_scatter(const at::Tensor& stretch, Wire wire) {
+  if (wire == Wire::bf16 && (stretch.scalar_type() != at::kFloat || !stretch.is_cpu())) {
+    throw Error("only fp32 values on the CPU can travel as bf16");
+  }
+  start({.collective = Collective::reduce_scatter, .input = stretch, .output = own_part(stretch), .wire = wire});
 }
 
 void Communicator::start_all_gather(const at::Tensor& stretch) {

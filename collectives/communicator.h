@@ -34,7 +34,7 @@ class Communicator {
   int rank() const { return world_.rank(); }
   int size() const { return world_.size(); }
   c10::Device device() const { return device_; }
-  /// "mpi", "shared-memory" or "nccl".
+  /// "mpi", "shared-memory", both as "shared-memory+mpi", or "nccl".
   std::string_view backend() const;
 
   /// On CPUs bf16 and fp16 are added in fp32 and rounded once. A mean needs floating-point values.
@@ -52,7 +52,7 @@ class Communicator {
   at::Tensor allocate(int64_t elements, at::ScalarType type, Copies copies = Copies::per_rank);
   /// Begin a sum, or an all-gather, in place on a stretch of an allocated buffer, while the caller computes on.
   /// To save a round trip, these two trust the ranks to pass the same stretch.
-  void start_reduce_scatter(const at::Tensor& stretch);
+  void start_reduce_scatter(const at::Tensor& stretch, Wire wire = Wire::exact);
   void start_all_gather(const at::Tensor& stretch);
   /// Completes all that was started. On a GPU it orders the current stream after them, and does not block.
   void finish_started();

@@ -2,8 +2,8 @@
 
     python distilbert_sms.py sms_spam.csv FOLDER mpirun -np 2 train
 
-Data: the SMS Spam Collection v.1 (UCI data set 228), by Tiago A. Almeida and José María Gómez Hidalgo. Save it as CSV with
-the columns `text` and `label`.
+Data: the SMS Spam Collection v.1 (UCI data set 228), by Tiago A. Almeida and José María Gómez Hidalgo. Save it as CSV
+with the columns `text` and `label`.
 """
 
 import csv

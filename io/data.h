@@ -64,6 +64,9 @@ struct ModelNeeds {
   bool shifts_labels = false;
   /// It came with a tokenizer, so text is not cut into tokens unasked.
   bool has_own_tokens = false;
+  std::optional<int64_t> pad_token;
+  /// A file's padding is not trimmed, and its mask reaches the batch as `input/attention_mask`.
+  bool keeps_padding = false;
   /// The field that becomes `x`, if the file has it.
   std::string main_input;
   /// Fields that reach the batch as `input/NAME`, unscaled.

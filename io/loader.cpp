@@ -1,5 +1,8 @@
 #include <algorithm>
 
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 #include <lockstep/io/detail/prefetcher.h>
 #include <lockstep/io/loader.h>
 #include <lockstep/runtime/detail/activity.h>
@@ -9,6 +12,14 @@ namespace lockstep {
 namespace {
 
 int64_t divide_up(int64_t total, int64_t part) { return (total + part - 1) / part; }
+
+// On a stream of its own, which the loading thread waits for while the device computes on.
+void copy_beside_compute(Batch& batch, c10::Device device) {
+  const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+  const c10::StreamGuard guard(stream);
+  for (auto& [name, values] : batch) values = values.to(device, values.scalar_type(), /*non_blocking=*/true);
+  stream.synchronize();
+}
 
 // Makes this rank's micro-batches, update after update. It owns all it needs, as it runs on another thread.
 struct Dealer {
@@ -21,7 +32,7 @@ struct Dealer {
   int64_t global_batch = 0;
   int64_t updates_per_epoch = 0;
   int64_t update = 0;
-  bool pin = false;
+  c10::Device device = c10::kCPU;
   std::vector<int64_t> order;
 
   std::vector<MicroBatch> operator()() {
@@ -45,6 +56,7 @@ struct Dealer {
                        .equal_passes = options.equal_passes};
       micro.batch = fetch(micro, epoch);
       micro.on_host = micro.batch;
+      if (!device.is_cpu()) copy_beside_compute(micro.batch, device);
       mine.push_back(std::move(micro));
     }
     ++update;
@@ -77,7 +89,7 @@ struct Dealer {
                                .epoch_seed = derive_seed(options.seed, options.stream, {options.id, epoch})});
     for (auto& [name, values] : batch) {
       if (spare && values.dim() > 0) values = values.narrow(0, 0, 0);
-      if (pin && values.is_cpu()) values = values.pin_memory();
+      if (device.is_cuda() && values.is_cpu()) values = values.pin_memory();
     }
     return batch;
   }
@@ -136,6 +148,7 @@ Loader::Updates Loader::epochs(int64_t count) { return {*this, count * updates_p
 Loader::Updates Loader::updates(int64_t count) { return {*this, count}; }
 
 Update Loader::next() {
+  const detail::InPhase phase(detail::Phase::data);
   const int64_t per_epoch = updates_per_epoch();
   if (!prefetcher_) {
     const int ranks = options_.main_only ? 1 : world_.size();
@@ -152,15 +165,17 @@ Update Loader::next() {
                .global_batch = global_batch_,
                .updates_per_epoch = per_epoch,
                .update = updates_done_,
-               .pin = world_.device().is_cuda()},
+               .device = world_.device()},
         ahead, world_.device());
   }
   if (options_.stream == Stream::training && options_.id == 0) detail::activity().update = updates_done_ + 1;
 
   std::vector<MicroBatch> mine = prefetcher_->take();
-  for (MicroBatch& micro : mine) {
-    for (auto& [name, values] : micro.batch) {
-      if (values.device() != world_.device()) values = values.to(world_.device(), values.scalar_type(), true);
+  if (const c10::Device device = world_.device(); !device.is_cpu()) {
+    // Or the allocator would give their memory to the next copy while this stream still reads it.
+    const c10::Stream compute = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    for (const MicroBatch& micro : mine) {
+      for (const auto& [name, values] : micro.batch) values.record_stream(compute);
     }
   }
   Update update(world_, std::move(mine));

@@ -29,6 +29,16 @@ std::shared_ptr<torch::nn::Module> module_of(const std::vector<exported::Weight>
   return root;
 }
 
+TensorMap run_aside(exported::Contents& contents, const TensorMap& inputs, exported::Program::Pass pass) {
+  const c10::AutoGradMode no_gradients(false);
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const at::Tensor random_state = generator.get_state();
+  TensorMap outputs =
+      (contents.facts.cannot_evaluate.empty() ? contents.evaluation : contents.training).run(inputs, pass);
+  generator.set_state(random_state);
+  return outputs;
+}
+
 }  // namespace
 
 std::string ExportedTensor::Size::describe() const {
@@ -75,18 +85,15 @@ TensorMap ExportedModel::forward(const TensorMap& inputs) const {
     throw InputError(obstacle);
   }
   return (training ? parts_->contents.training : parts_->contents.evaluation)
-      .run(inputs, exported::Program::Writes::keep);
+      .run(inputs, exported::Program::Pass::real);
 }
 
 TensorMap ExportedModel::try_out(const TensorMap& inputs) const {
-  const c10::AutoGradMode no_gradients(false);
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const at::Tensor random_state = generator.get_state();
-  exported::Contents& contents = parts_->contents;
-  TensorMap outputs = (facts().cannot_evaluate.empty() ? contents.evaluation : contents.training)
-                          .run(inputs, exported::Program::Writes::discard);
-  generator.set_state(random_state);
-  return outputs;
+  return run_aside(parts_->contents, inputs, exported::Program::Pass::trial);
+}
+
+TensorMap ExportedModel::probe(const TensorMap& inputs) const {
+  return run_aside(parts_->contents, inputs, exported::Program::Pass::probe);
 }
 
 }  // namespace lockstep

@@ -46,6 +46,8 @@ struct ExportedFacts {
   /// Arguments that were no tensors, and so are fixed in the graph, as "name = value".
   std::vector<std::string> fixed_arguments;
   int64_t parameters = 0;
+  /// The id that its configuration pads with.
+  std::optional<int64_t> pad_token;
   /// The names of each weight that has several.
   std::vector<std::vector<std::string>> ties;
   /// Each says why the model cannot be run at all.
@@ -80,6 +82,8 @@ class ExportedModel {
   TensorMap forward(const TensorMap& inputs) const;
   /// A pass that leaves no trace in weights, buffers or random numbers, in evaluation mode if that can be had.
   TensorMap try_out(const TensorMap& inputs) const;
+  /// The same on disturbed weights, so that a layer that starts at zero hides nothing.
+  TensorMap probe(const TensorMap& inputs) const;
 
  private:
   struct Parts;

@@ -7,6 +7,7 @@
 
 #include <lockstep/models/detail/built_in.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/trainers/recompute.h>
 
 namespace lockstep::detail {
 namespace {
@@ -19,13 +20,15 @@ struct Settings {
   int64_t heads;
   double dropout;
   bool causal;
+  bool recomputes;
 
   Settings(ModelOptions& options, bool predicts_next)
       : layers(options.size("layers", 4)),
         width(options.size("width", 128)),
         heads(options.size("heads", 4)),
         dropout(options.fraction("dropout", 0)),
-        causal(options.flag("causal", predicts_next)) {
+        causal(options.flag("causal", predicts_next)),
+        recomputes(options.flag("recompute", false)) {
     if (width % heads != 0)
       throw InputError("--model-option width, ", width, ", must be a multiple of heads, ", heads, ".");
     if (predicts_next && !causal) {
@@ -65,7 +68,7 @@ class Block final : public nn::Module {
     down_ = register_module("down", linear(4 * width, width, residual));
   }
 
-  at::Tensor forward(const at::Tensor& input, const std::optional<at::Tensor>& visible) {
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& visible) {
     const auto drop = [this](const at::Tensor& values) {
       return at::dropout(values, settings_.dropout, is_training());
     };
@@ -73,7 +76,8 @@ class Block final : public nn::Module {
                            .view({input.size(0), input.size(1), 3, settings_.heads, settings_.width / settings_.heads})
                            .unbind(2);
     const at::Tensor attended = at::scaled_dot_product_attention(
-        parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2), visible, 0, settings_.causal);
+        parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2),
+        visible.defined() ? std::optional(visible) : std::nullopt, 0, settings_.causal);
     const at::Tensor x = input + drop(mix_(attended.transpose(1, 2).flatten(2)));
     return x + drop(down_(at::gelu(up_(norm2_(x)))));
   }
@@ -115,12 +119,14 @@ class Transformer final : public nn::Module {
     const auto mask = batch.find("mask");
     const bool padded = mask != batch.end();
     // Padding is at the end, where a causal model never looks.
-    const auto visible =
-        padded && !settings_.causal ? std::optional(mask->second.unsqueeze(1).unsqueeze(1)) : std::nullopt;
+    const at::Tensor visible = padded && !settings_.causal ? mask->second.unsqueeze(1).unsqueeze(1) : at::Tensor();
 
     at::Tensor x = tokens_ ? tokens_(input) : project_(input.dim() == 2 ? input.unsqueeze(2) : input.flatten(2));
     x = at::dropout(x + places_->weight.narrow(0, 0, length), settings_.dropout, is_training());
-    for (const auto& block : blocks_) x = block->forward(x, visible);
+    for (const auto& block : blocks_) {
+      const auto through = [block, visible](const at::Tensor& stream) { return block->forward(stream, visible); };
+      x = settings_.recomputes ? recompute(block, through, x) : through(x);
+    }
 
     if (const auto wanted = batch.find(scored_places); wanted != batch.end())
       x = x.flatten(0, 1).index_select(0, wanted->second);

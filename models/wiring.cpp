@@ -73,7 +73,7 @@ at::Tensor filled(const ExportedTensor& spec, at::IntArrayRef like, int64_t valu
 }  // namespace
 
 bool Wiring::returns_loss(const ExportedFacts& facts) { return loss_output(facts).has_value(); }
-bool Wiring::takes_labels(const ExportedFacts& facts) { return label_input(facts).has_value(); }
+std::optional<ExportedTensor> Wiring::labels_of(const ExportedFacts& facts) { return label_input(facts); }
 
 Wiring::Wiring(ExportedModel exported, Target target)
     : exported_(std::move(exported)),
@@ -100,21 +100,36 @@ Wiring::Wiring(ExportedModel exported, Target target)
   }
   if (labels_ && target == Target::next_item)
     throw InputError("--task next-item makes its own loss. Export the model without labels.");
-  shifts_labels_ = target == Target::next_token && labels_ && loss_ && ignores_first_label();
+  shifts_labels_ = target == Target::next_token && loss_ && (!labels_ || ignores_first_label());
 }
 
 // Transformers' causal models shift the labels themselves, and others want them shifted. Only trying tells which.
 bool Wiring::ignores_first_label() const {
-  const std::vector<int64_t> like{std::max<int64_t>(2, batch_sizes().least),
-                                  main_.sizes.size() > 1 ? std::max<int64_t>(2, main_.sizes[1].least) : 1};
-  TensorMap inputs;
-  for (const ExportedTensor& input : exported_.facts().inputs)
-    inputs[input.name] = filled(input, like, input.name == "attention_mask" ? 1 : 0, at::kCPU);
-  if (inputs[labels_->name].dim() != 2)
+  if (main_.sizes.size() != 2 || labels_->sizes.size() != 2) {
     throw InputError("the model's ", quote(labels_->name), " are not one for each token. Choose another --task.");
-  const at::Tensor before = exported_.try_out(inputs).at(loss_->name);
-  inputs[labels_->name].select(1, 0).fill_(1);
-  return exported_.try_out(inputs).at(loss_->name).equal(before);
+  }
+  const int64_t length = std::max({int64_t{2}, main_.sizes[1].least, labels_->sizes[1].least});
+  // The lowest ids are often padding, which a loss may ignore.
+  const int64_t token = std::clamp<int64_t>(main_.vocabulary.value_or(4) - 1, 1, 5);
+  TensorMap inputs;
+  for (const ExportedTensor& input : exported_.facts().inputs) {
+    const int64_t value =
+        input.name == main_.name || input.name == labels_->name ? token : input.name == "attention_mask";
+    inputs[input.name] = filled(input, {std::max<int64_t>(2, batch_sizes().least), length}, value, at::kCPU);
+  }
+  const at::Tensor loss = exported_.probe(inputs).at(loss_->name);
+  const auto heeds_label = [&](int64_t place) {
+    TensorMap changed = inputs;
+    changed[labels_->name] = inputs.at(labels_->name).clone();
+    changed[labels_->name].select(1, place).fill_(token - 1);
+    return !exported_.probe(changed).at(loss_->name).equal(loss);
+  };
+  if (!loss.isfinite().all().item<bool>() || !heeds_label(-1)) {
+    throw InputError(
+        "it cannot be told whether the model shifts its labels. Export it without them, so that it returns only "
+        "scores.");
+  }
+  return !heeds_label(0);
 }
 
 std::optional<int64_t> Wiring::outputs() const {
@@ -140,6 +155,9 @@ void Wiring::ask_of(DataOptions& data) const {
     needs.shortest = main_.sizes[1].least;
     needs.longest = main_.sizes[1].most;
   }
+  needs.pad_token = exported_.facts().pad_token;
+  // Another sequence, or the labels of an encoder and a decoder, may have tokens where the first input has padding.
+  needs.keeps_padding = target_ != Target::next_token && (target_ == Target::tags || !more_inputs_.empty());
   data.vocabulary = main_.vocabulary;
   if (target_ == Target::classes || target_ == Target::tags || target_ == Target::label_sets) data.classes = outputs();
 }
@@ -152,25 +170,28 @@ TensorMap Wiring::inputs_of(const Batch& batch) const {
     inputs[spec.name] =
         found != batch.end() ? fitted(found->second, spec) : filled(spec, x.sizes(), otherwise, x.device());
   };
-  if (mask_) from("mask", *mask_, 1);
+  if (mask_) from(batch.contains("input/attention_mask") ? "input/attention_mask" : "mask", *mask_, 1);
   // A prediction has no labels, and no use for the loss.
   if (labels_) from("y", *labels_, 0);
   for (const ExportedTensor& input : more_inputs_) inputs[input.name] = fitted(batch.at("input/" + input.name), input);
   return inputs;
 }
 
-ModelOutput Wiring::output_of(const TensorMap& outputs) const {
+ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
   const std::set<std::string> logged_anyway{"split", "step", "epoch", "samples", "lr", "grad_norm", "loss_scale"};
   ModelOutput output;
   for (const auto& [name, values] : outputs) {
     if (loss_ && name == loss_->name) {
       output.loss = values.reshape({});
     } else if (scores_ && name == scores_->name) {
-      output.scores = values.dim() == 1 ? values.unsqueeze(1) : values;
+      // A squeeze() takes a batch of one away.
+      output.scores = values.dim() < std::ssize(scores_->sizes) ? values.unsqueeze(0) : values;
+      if (output.scores.dim() == 1) output.scores = output.scores.unsqueeze(1);
     } else if (values.dim() == 0 && values.is_floating_point()) {
       output.parts[logged_anyway.contains(name) ? "model_" + name : name] = values;
     }
   }
+  if (loss_ && !labels_ && !shifts_labels_) output.weight = static_cast<double>(samples);
   // A single score is that of class 1 of two.
   if (target_ == Target::classes && output.scores.defined() && output.scores.size(-1) == 1) {
     output.scores = at::cat({at::zeros_like(output.scores), output.scores}, -1);
@@ -182,7 +203,7 @@ Model Wiring::model() const {
   return {.module = exported_.module(),
           .forward =
               [wiring = *this](const Batch& batch) {
-                return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(batch)));
+                return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(batch)), batch.at("x").size(0));
               },
           .leaves_weights_alone = !exported_.facts().writes_parameters,
           .shifts_labels = shifts_labels_};
@@ -208,7 +229,7 @@ void Wiring::check(const Data& data) const {
   const Batch batch = data.train->batch({.rows = rows});
   ModelOutput output;
   try {
-    output = output_of(exported_.try_out(inputs_of(batch)));
+    output = output_of(exported_.try_out(inputs_of(batch)), std::ssize(rows));
   } catch (const InputError&) {
     throw;
   } catch (const Error& error) {

@@ -27,11 +27,11 @@ class Wiring {
   ExportedTensor::Size batch_sizes() const { return main_.sizes.front(); }
 
   static bool returns_loss(const ExportedFacts& facts);
-  static bool takes_labels(const ExportedFacts& facts);
+  static std::optional<ExportedTensor> labels_of(const ExportedFacts& facts);
 
  private:
   TensorMap inputs_of(const Batch& batch) const;
-  ModelOutput output_of(const TensorMap& outputs) const;
+  ModelOutput output_of(const TensorMap& outputs, int64_t samples) const;
   bool ignores_first_label() const;
   void check_widths(const Preprocessing& learnt) const;
 

@@ -15,6 +15,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/slurm.cpp
   detail/stall_judge.cpp
   detail/terminal.cpp
+  detail/timeline.cpp
   detail/watchdog.cpp
   detail/worker.cpp
   $<IF:$<BOOL:${LOCKSTEP_WITH_CUDA}>,detail/gpus_cuda.cpp,detail/gpus_none.cpp>)

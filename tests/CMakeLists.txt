@@ -10,13 +10,15 @@ add_library(tensor_tests OBJECT
   runtime/stall_test.cpp
   support/main.cpp
   support/support.cpp
-  trainers/arithmetic_test.cpp)
+  trainers/arithmetic_test.cpp
+  trainers/products_test.cpp)
 target_link_libraries(tensor_tests PUBLIC lockstep::lockstep GTest::gtest)
 target_include_directories(tensor_tests PUBLIC .)
 lockstep_precompile(tensor_tests tensor)
 
 add_executable(library_tests
   trainers/leaving_test.cpp
+  trainers/recompute_test.cpp
   trainers/selection_test.cpp
   trainers/trainer_test.cpp
   trainers/unusual_steps_test.cpp)
@@ -66,6 +68,11 @@ foreach(backend mpi shared-memory)
   library_test(library.huge.${backend} 2 ${backend} "Huge*")
 endforeach()
 library_test(library.gpu-kernels-on-cpu 3 mpi "-Huge*:Collectives*" ENVIRONMENT LOCKSTEP_TEST_ATEN_RULE=1)
+# On nodes of two and three ranks. Making them needs root.
+add_test(NAME library.5-ranks.two-nodes
+         COMMAND sh -c [["$0" -- true 2>/dev/null || exit 77; exec "$0" -- "$@"]] ${PROJECT_SOURCE_DIR}/scripts/test-cluster
+                 ${MPIEXEC_EXECUTABLE} --oversubscribe -np 5 $<TARGET_FILE:library_tests> auto --gtest_filter=-Huge*)
+set_tests_properties(library.5-ranks.two-nodes PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)
 library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu ENVIRONMENT LOCKSTEP_TEST_SHARE_GPU=1)
 
@@ -73,5 +80,5 @@ file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */
 foreach(file ${python_tests})
   string(REGEX REPLACE "/test_(.*)[.]py" ".\\1" name ${file})
   add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endforeach()

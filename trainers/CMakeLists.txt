@@ -3,6 +3,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   optimizer.cpp
   optimizer_options.cpp
   precision.cpp
+  recompute.cpp
   schedule.cpp
   sync_batch_norm.cpp
   task.cpp
@@ -17,6 +18,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/cpu_rule.cpp
   detail/evaluator.cpp
   detail/early_stopping.cpp
+  detail/exact_sum.cpp
   detail/fit.cpp
   detail/flat_weights.cpp
   detail/gradient_buckets.cpp
@@ -25,18 +27,21 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/layout.cpp
   detail/ledger.cpp
   detail/loss_scale.cpp
+  detail/ordered_sum.cpp
   detail/overlay.cpp
   detail/parallel.cpp
+  detail/products.cpp
   detail/progress.cpp
   detail/reporter.cpp
   detail/rule.cpp
   detail/selection.cpp
   detail/stopwatch.cpp
+  detail/thin_products.cpp
   detail/torch_rule.cpp
   detail/tuning.cpp
   metrics/classification.cpp
   metrics/ranking.cpp
   metrics/regression.cpp)
-lockstep_vectorise(detail/cpu_kernels.cpp)
+lockstep_vectorise(detail/cpu_kernels.cpp detail/thin_products.cpp)
 set_source_files_properties(detail/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
 target_link_libraries(lockstep_trainers PUBLIC lockstep_io PRIVATE ${OpenMP_CXX_LIB_NAMES})

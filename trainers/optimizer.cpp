@@ -10,8 +10,11 @@
 #include <lockstep/trainers/detail/batch_dependent_writes.h>
 #include <lockstep/trainers/detail/blame.h>
 #include <lockstep/trainers/detail/buffer_sync.h>
+#include <lockstep/trainers/detail/exact_sum.h>
 #include <lockstep/trainers/detail/gradient_buckets.h>
 #include <lockstep/trainers/detail/loss_scale.h>
+#include <lockstep/trainers/detail/ordered_sum.h>
+#include <lockstep/trainers/detail/products.h>
 #include <lockstep/trainers/optimizer.h>
 
 namespace lockstep {
@@ -50,17 +53,36 @@ std::unique_ptr<detail::Rule> make_rule(const detail::RuleParts& parts, const Op
 
 detail::SelectedParameters prepare(World& world, const Weights& weights, const OptimizerOptions& options) {
   detail::validate(options);
+  detail::intercept_products();
   detail::SelectedParameters selected = detail::select_parameters(weights, options);
   replicate(world, weights);
   return selected;
 }
 
+// Pooling by node would make the order of a sum depend on where the ranks are.
+Communicator communicator_for(World& world, const OptimizerOptions& options) {
+  if (options.reproducible && world.nodes() > 1 && world.device().is_cpu()) return {world, Transport::mpi};
+  return Communicator(world);
+}
+
+void require_use_for_wire(const World& world, const at::Tensor& gradients) {
+  if (!gradients.is_cpu() || gradients.scalar_type() != at::kFloat) {
+    throw InputError("--wire bf16 is for fp32 gradients on CPUs. Drop it.");
+  }
+  if (world.nodes() == 1 && (world.size() == 1 || world.state().options.transport != Transport::mpi)) {
+    throw InputError("--wire bf16 has no effect on one node, where gradients travel in no messages. Drop it.");
+  }
+}
+
 // What one rank's micro-batches add up to; after the allreduce, all ranks'.
 struct Totals {
-  enum Field : uint8_t { squares, weight, factors, samples, passes, passes_squared, first_flag };
+  enum Sum : uint8_t { weight, factors };
+  enum Field : uint8_t { squares = 2 * detail::sum_bins, samples, passes, passes_squared, first_flag };
   static constexpr size_t first_touched = first_flag + Flags::count;
 
   explicit Totals(size_t parameters) : values(first_touched + parameters) {}
+  void add(Sum sum, double term) { detail::add_exactly(values, sum, term); }
+  double operator[](Sum sum) const { return detail::exact_total(values, sum); }
   double& operator[](Field field) { return values[field]; }
   std::span<double> flags() { return std::span(values).subspan(first_flag, Flags::count); }
   std::span<double> touched() { return std::span(values).subspan(first_touched); }
@@ -76,10 +98,10 @@ struct Optimizer::Parts {
         model(of_model),
         options(std::move(chosen)),
         selected(prepare(world, model, options)),
-        communicator(world),
+        communicator(communicator_for(world, options)),
         weights(communicator, selected.trained, options.bucket_bytes,
                 options.share_weights ? Copies::per_node : Copies::per_rank),
-        gradients(communicator, weights),
+        gradients(communicator, weights, options.wire),
         buffers(communicator, model.buffers),
         rule(make_rule(rule_parts(), options)),
         loss_scale(options),
@@ -87,6 +109,8 @@ struct Optimizer::Parts {
         steps(selected.trained.size()) {
     options.lr = rule->own_rate().value_or(options.lr);
     if (options.ema) average.emplace(weights, model.buffers, *options.ema);
+    if (options.wire == Wire::bf16) require_use_for_wire(world, gradients.values());
+    if (options.reproducible) ordered.emplace(world, communicator, weights, gradients);
   }
 
   World& world;
@@ -99,6 +123,7 @@ struct Optimizer::Parts {
   detail::BufferSync buffers;
   std::unique_ptr<detail::Rule> rule;
   std::optional<detail::Average> average;
+  std::optional<detail::OrderedSum> ordered;
   detail::LossScale loss_scale;
   detail::Plateau plateau;
   std::shared_ptr<void> refusal = world.size() > 1 ? detail::refuse_batch_dependent_writes() : nullptr;
@@ -125,10 +150,21 @@ struct Optimizer::Parts {
     return detail::scheduled_rate(options.schedule, plateau, applied, rate, options.lr);
   }
 
+  void require_reproducible_pass(const MicroBatch& micro, bool communicates) const {
+    const std::string changed = buffers.first_changed();
+    if (communicates || !changed.empty()) {
+      throw InputError("--reproducible cannot cover ",
+                       communicates ? "a forward pass that communicates"
+                                    : concat("the buffer ", quote(changed), ", which forward changes"),
+                       ": as with batch norm, the result would depend on the rank count. Drop it.");
+    }
+    if (micro.rows.empty()) throw InputError("reproducible needs the micro-batches of a Loader, whose order it keeps.");
+  }
+
   // The one small allreduce of an update.
   Scores sum_up() {
     std::vector<at::Tensor> scalars = ledger.scalars();
-    scalars.push_back(rule->sum_of_squares());
+    scalars.push_back(ordered ? at::full({}, ordered->sum_of_squares(), at::kDouble) : rule->sum_of_squares());
     const std::vector<double> values = detail::read_back(scalars, communicator);
     ledger.resolve(values);
     totals[Totals::squares] = values.back();
@@ -209,6 +245,7 @@ Optimizer::~Optimizer() {
 }
 
 void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
+  const detail::InPhase phase(detail::Phase::backward);
   Parts& self = *parts_;
   if (std::exchange(self.had_last_micro_batch, micro.last)) {
     throw Error(
@@ -217,21 +254,24 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
   }
   self.ledger.add(loss, micro.rows);
   const double factor = self.loss_scale.factor(loss.weight, micro.update_samples);
-  self.totals[Totals::weight] += loss.weight;
-  self.totals[Totals::factors] += factor;
+  self.totals.add(Totals::weight, loss.weight);
+  self.totals.add(Totals::factors, factor);
   self.totals[Totals::samples] += micro.rows.empty() && !micro.equal_passes ? 1 : static_cast<double>(micro.size());
   self.totals[Totals::passes] += 1;
   // Where forward communicates, backward does too: every rank must take part, and buckets must not cut in.
   const bool communicates = micro.equal_passes || self.world.state().communicating_forwards > 0;
-  if (loss.weight == 0 && !communicates) return;
+  if (self.ordered) self.require_reproducible_pass(micro, communicates);
   const Autocast off(self.world.device(), Precision::fp32);
-  // In fp16 the factor itself could overflow.
-  const bool widen = at::isReducedFloatingType(loss.value.scalar_type());
-  self.gradients.backward(widen ? loss.value.to(at::kFloat) : loss.value,
-                          {.factor = factor,
-                           .keep_graph = loss.keep_graph,
-                           .sends = micro.last && !communicates,
-                           .is_spare = loss.weight == 0 && micro.rows.empty()});
+  if (loss.weight != 0 || communicates) {
+    // In fp16 the factor itself could overflow.
+    const bool widen = at::isReducedFloatingType(loss.value.scalar_type());
+    self.gradients.backward(widen ? loss.value.to(at::kFloat) : loss.value,
+                            {.factor = factor,
+                             .keep_graph = loss.keep_graph,
+                             .sends = micro.last && !communicates && !self.ordered,
+                             .is_spare = loss.weight == 0 && micro.rows.empty()});
+  }
+  if (self.ordered) self.ordered->add_pass(micro.last);
 }
 
 void Optimizer::backward(const at::Tensor& loss, double weight, const MicroBatch& micro) {
@@ -246,6 +286,7 @@ void Optimizer::backward(const Loss& loss) {
 void Optimizer::backward(const at::Tensor& loss, double weight) { backward({.value = loss, .weight = weight}); }
 
 StepResult Optimizer::step() {
+  const detail::InPhase phase(detail::Phase::optimizer);
   Parts& self = *parts_;
   const c10::AutoGradMode no_grad(false);
   const Autocast off(self.world.device(), Precision::fp32);
@@ -254,7 +295,7 @@ StepResult Optimizer::step() {
 
   detail::require_still_frozen(self.selected);
   self.weights.reclaim();
-  self.gradients.reduce();
+  self.ordered ? self.ordered->finish() : self.gradients.reduce();
   StepResult result{.losses = self.sum_up(), .lr = lr(), .loss_scale = self.loss_scale.scale()};
   result.weight = self.totals[Totals::weight];
   self.even_out_weights();

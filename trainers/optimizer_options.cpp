@@ -46,6 +46,9 @@ const char* name_of(Algorithm algorithm) {
 }
 
 void validate(const OptimizerOptions& options) {
+  if (options.wire == Wire::bf16 && options.reproducible) {
+    throw InputError("--reproducible cannot cover --wire bf16, which rounds each node's sum. Drop one of them.");
+  }
   require_at_least(0, options.lr, "--lr");
   require_at_least(0, options.weight_decay, "--weight-decay");
   require_at_least(0, options.momentum, "--momentum");

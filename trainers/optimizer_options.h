@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/collectives/reduce.h>
 #include <lockstep/runtime/tensor.h>
 #include <lockstep/trainers/precision.h>
 #include <lockstep/trainers/schedule.h>
@@ -79,6 +80,10 @@ struct OptimizerOptions {
   /// One copy of the weights serves all ranks of a node. Only for a model that never writes to them in forward.
   bool share_weights = false;
   int64_t bucket_bytes = int64_t{8} << 20;
+  /// How gradients travel between CPU nodes.
+  Wire wire = Wire::exact;
+  /// The same bits on any rank count, for one global batch, micro-batch size and count of threads a rank.
+  bool reproducible = false;
 };
 
 namespace detail {

@@ -6,6 +6,11 @@ namespace lockstep {
 
 c10::ScalarType storage_type(Precision precision) { return precision == Precision::fp64 ? at::kDouble : at::kFloat; }
 
+void allow_tf32(bool allowed) {
+  at::globalContext().setAllowTF32CuBLAS(allowed);
+  at::globalContext().setAllowTF32CuDNN(allowed);
+}
+
 Autocast::Autocast(c10::Device device, Precision precision)
     : device_(device.type()),
       was_enabled_(at::autocast::is_autocast_enabled(device_)),

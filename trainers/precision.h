@@ -13,6 +13,10 @@ enum class Precision : uint8_t { fp32, bf16, fp16, fp64 };
 /// The type of the weights and inputs.
 c10::ScalarType storage_type(Precision precision);
 
+/// Whether a GPU's fp32 matrix products and convolutions may round their factors to 10 bits, for speed. For the
+/// process.
+void allow_tf32(bool allowed);
+
 /// Runs operators in that precision on this thread while it lives. With fp32 or fp64 it turns autocast off.
 /// Keep it to one update: it caches the weights that it has cast.
 class Autocast {

@@ -5,6 +5,7 @@
 #include <lockstep/runtime/signals.h>
 #include <lockstep/trainers/detail/evaluator.h>
 #include <lockstep/trainers/detail/fit.h>
+#include <lockstep/trainers/detail/products.h>
 #include <lockstep/trainers/trainer.h>
 
 namespace lockstep {
@@ -28,8 +29,9 @@ std::string digest_of(TrainerState& trainer, std::initializer_list<DataPointer> 
   return on_main(trainer.world, [&] {
     detail::Checksum checksum;
     checksum.add(concat(options.epochs, ' ', options.max_steps.value_or(-1)));
-    const std::set<std::string> of_the_job_alone{"backend",   "bucket-size", "device",        "devices", "in-memory",
-                                                 "log-level", "prefetch",    "stall-timeout", "threads", "time-limit"};
+    const std::set<std::string> of_the_job_alone{"backend",   "bucket-size", "device",   "devices",
+                                                 "in-memory", "log-level",   "prefetch", "stall-timeout",
+                                                 "threads",   "time-limit",  "trace"};
     for (const auto& [name, value] : options.output.settings) {
       if (!of_the_job_alone.contains(name)) checksum.add(concat(name, '\0', value, '\0'));
     }
@@ -115,6 +117,7 @@ void print_outcome(const TrainerState& trainer) {
 Trainer::Trainer(World& world, Task& task, TrainerOptions options)
     : state_(std::make_unique<TrainerState>(world, task, std::move(options))) {
   detail::validate(state_->options);
+  detail::intercept_products();  // So that predicting alone gives the bits that a test after training gave.
   if (state_->options.precision == Precision::fp64) convert_to_fp64(state_->weights);
   replicate(world, state_->weights);
 }

@@ -69,6 +69,8 @@ struct OutputOptions {
   int64_t shard_bytes = int64_t{1} << 30;
   int64_t log_every = 10;
   std::vector<std::shared_ptr<Tracker>> trackers;
+  /// Writes trace.json, a timeline of all ranks for Perfetto.
+  bool trace = false;
 
   /// Written to config.yaml, the manifests and the trackers.
   Settings settings;

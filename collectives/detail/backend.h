@@ -17,6 +17,7 @@ struct Operation {
   at::Tensor output;
   Reduce reduce = Reduce::sum;
   int root = 0;
+  Wire wire = Wire::exact;
 
   Signature signature() const {
     return {.elements = input.defined() ? input.numel() : 0,
@@ -54,7 +55,13 @@ class Backend {
   }
 };
 
-std::shared_ptr<Backend> make_mpi_backend(MpiComm comm);
+struct MpiRanks {
+  MpiComm all;
+  /// With it, a node's ranks share their buffers and pool their buckets.
+  std::optional<MpiComm> node;
+  bool spans_nodes = false;
+};
+std::shared_ptr<Backend> make_mpi_backend(MpiRanks ranks);
 /// Throws NoSharedMemory on every rank if there is too little.
 std::shared_ptr<Backend> make_shared_memory_backend(MpiComm comm);
 std::shared_ptr<Backend> make_nccl_backend(MpiComm comm, c10::Device device);

@@ -6,8 +6,10 @@
 // each way, as in a ring, and the order of the sum never depends on timing.
 
 #include <lockstep/collectives/detail/backend.h>
+#include <lockstep/collectives/detail/bucket_exchange.h>
 #include <lockstep/collectives/detail/parts.h>
 #include <lockstep/collectives/detail/reduce_kernel.h>
+#include <lockstep/collectives/detail/shared_buffers.h>
 #include <lockstep/runtime/detail/worker.h>
 
 namespace lockstep::detail {
@@ -15,9 +17,11 @@ namespace {
 
 class Messages {
  public:
-  explicit Messages(MpiComm comm) : comm_(std::move(comm)) {}
+  explicit Messages(MpiRanks ranks)
+      : comm_(std::move(ranks.all)), buckets_(comm_, std::move(ranks.node)), spans_nodes_(ranks.spans_nodes) {}
 
   const MpiComm& comm() const { return comm_; }
+  BucketExchange& buckets() { return buckets_; }
 
   void carry_out(const Operation& operation) {
     switch (operation.collective) {
@@ -48,12 +52,21 @@ class Messages {
   int after(int distance) const { return (comm_.rank() + distance) % comm_.size(); }
   int before(int distance) const { return after(comm_.size() - distance); }
 
-  // A short tensor goes whole to everyone, which saves a round. Both ways add in rank order, as shared memory does,
-  // so a run keeps its bits when the back end changes.
+  // A short tensor goes whole to everyone, which saves a round. On one node both ways add in rank order, as shared
+  // memory does, so a run keeps its bits when the back end changes. Across nodes, that many messages would not scale.
   void allreduce(const Operation& operation) {
     constexpr size_t latency_bound_bytes = size_t{64} << 10U;
     const at::Tensor& tensor = operation.input;
     const size_t bytes = tensor.nbytes();
+    const bool folds = operation.reduce != Reduce::mean && !at::isReducedFloatingType(tensor.scalar_type());
+    if (spans_nodes_ && folds && bytes <= latency_bound_bytes) {
+      fold_over_ranks(comm_, {operation.out(), bytes},
+                      [&](const std::byte* lower, const std::byte* higher, std::byte* result) {
+                        reduce_into(result, std::array{lower, higher}, static_cast<size_t>(tensor.numel()),
+                                    tensor.scalar_type(), operation.reduce);
+                      });
+      return;
+    }
     if (bytes * static_cast<size_t>(comm_.size()) > latency_bound_bytes) {
       const Parts parts(static_cast<size_t>(tensor.numel()), comm_.size());
       reduce_parts(operation, operation.out() + (parts.begin(comm_.rank()) * tensor.itemsize()));
@@ -132,14 +145,16 @@ class Messages {
   }
 
   MpiComm comm_;
+  BucketExchange buckets_;
+  bool spans_nodes_;
   std::vector<std::byte> inbox_;
 };
 
 class MpiBackend final : public Backend {
  public:
-  explicit MpiBackend(MpiComm comm) : messages_(std::make_shared<Messages>(std::move(comm))) {}
+  explicit MpiBackend(MpiRanks ranks) : messages_(std::make_shared<Messages>(std::move(ranks))) {}
 
-  std::string_view name() const override { return "mpi"; }
+  std::string_view name() const override { return node() ? "shared-memory+mpi" : "mpi"; }
 
   void run(const Operation& operation) override {
     require_agreement(messages_->comm(), operation.signature());
@@ -148,22 +163,46 @@ class MpiBackend final : public Backend {
 
   // Messages advance only inside MPI calls, so overlap takes a thread.
   void start(const Operation& operation) override {
-    if (messages_->comm().size() == 1) return;
+    if (messages_->comm().size() == 1 || operation.output.numel() == 0) return;
     if (!worker_) worker_.emplace();
-    worker_->submit([messages = messages_, operation] { messages->carry_out(operation); });
+    const bool reduces = operation.collective == Collective::reduce_scatter;
+    std::byte* bucket = reduces ? operation.in() : operation.out();
+    const std::vector<std::byte*> places = node() ? shared_.on_each_rank(*node(), bucket) : std::vector{bucket};
+    worker_->submit([messages = messages_, operation, reduces, places] {
+      reduces ? messages->buckets().reduce_scatter(operation, places)
+              : messages->buckets().all_gather(operation, places);
+    });
   }
 
   void finish_started() override {
     if (worker_) worker_->wait();
+    messages_->buckets().meet();
+  }
+
+  at::Tensor allocate(int64_t elements, const at::TensorOptions& options, Copies copies) override {
+    if (!node()) return Backend::allocate(elements, options, copies);
+    at::Tensor buffer;
+    std::string shortage;
+    try {
+      buffer = shared_.allocate(*node(), elements, options, copies);
+    } catch (const NoSharedMemory& reason) {
+      shortage = reason.what();
+    }
+    shortage = std::ranges::max(messages_->comm().all_gather(shortage));
+    if (!shortage.empty()) throw NoSharedMemory(shortage);
+    return buffer;
   }
 
  private:
+  const std::optional<MpiComm>& node() const { return messages_->buckets().node(); }
+
+  SharedBuffers shared_;
   std::shared_ptr<Messages> messages_;  // The worker's between start and finish_started.
   std::optional<Worker> worker_;
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> make_mpi_backend(MpiComm comm) { return std::make_shared<MpiBackend>(std::move(comm)); }
+std::shared_ptr<Backend> make_mpi_backend(MpiRanks ranks) { return std::make_shared<MpiBackend>(std::move(ranks)); }
 
 }  // namespace lockstep::detail

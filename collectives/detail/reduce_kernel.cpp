@@ -14,6 +14,14 @@ using Sources = std::span<const std::byte* const>;
 // the compiler must know it to be before it vectorises.
 template <class Stored, class Wide, class Combine>
 void fold(std::byte* result, Sources sources, size_t count, Wide divisor, Combine combine) {
+  if (sources.size() == 2 && divisor == 1) {
+    const auto* first = reinterpret_cast<const Stored*>(sources[0]);
+    const auto* second = reinterpret_cast<const Stored*>(sources[1]);
+    auto* out = reinterpret_cast<Stored*>(result);
+    for (size_t i = 0; i < count; ++i)
+      out[i] = static_cast<Stored>(combine(static_cast<Wide>(first[i]), static_cast<Wide>(second[i])));
+    return;
+  }
   constexpr size_t block = 512;
   std::array<Wide, block> partial{};
   for (size_t begin = 0; begin < count; begin += block) {
@@ -76,7 +84,35 @@ LOCKSTEP_VECTORISED void reduce_floats(std::byte* result, Sources sources, size_
   if (type == c10::kHalf) reduce_as<c10::Half, float>(result, sources, count, reduce);
 }
 
+LOCKSTEP_VECTORISED void narrow(c10::BFloat16* __restrict result, const float* __restrict values, size_t count) {
+  for (size_t i = 0; i < count; ++i) result[i] = values[i];
+}
+
+LOCKSTEP_VECTORISED void add_widened(float* result, Sources sources, size_t wide, size_t count) {
+  constexpr size_t block = 512;
+  for (size_t begin = 0; begin < count; begin += block) {
+    const size_t length = std::min(block, count - begin);
+    std::array<float, block> partial{};
+    const auto add_from = [&](const auto* source) {
+      for (size_t i = 0; i < length; ++i) partial[i] += static_cast<float>(source[begin + i]);
+    };
+    for (size_t index = 0; index < sources.size(); ++index) {
+      index == wide ? add_from(reinterpret_cast<const float*>(sources[index]))
+                    : add_from(reinterpret_cast<const c10::BFloat16*>(sources[index]));
+    }
+    std::copy_n(partial.begin(), length, result + begin);
+  }
+}
+
 }  // namespace
+
+void round_to_bf16(std::byte* result, const std::byte* values, size_t count) {
+  narrow(reinterpret_cast<c10::BFloat16*>(result), reinterpret_cast<const float*>(values), count);
+}
+
+void add_bf16_to_fp32(std::byte* result, Sources sources, size_t wide, size_t count) {
+  add_widened(reinterpret_cast<float*>(result), sources, wide, count);
+}
 
 bool can_reduce(c10::ScalarType type) {
   constexpr std::array types{c10::kFloat, c10::kDouble, c10::kBFloat16, c10::kHalf, c10::kLong,

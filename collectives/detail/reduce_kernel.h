@@ -16,4 +16,9 @@ bool can_reduce(c10::ScalarType type);
 void reduce_into(std::byte* result, std::span<const std::byte* const> sources, size_t count, c10::ScalarType type,
                  Reduce reduce);
 
+/// From fp32, to the nearest.
+void round_to_bf16(std::byte* result, const std::byte* values, size_t count);
+/// A sum in fp32, in the order given, of sources in bf16 but for the one at `wide`. `result` may be that one.
+void add_bf16_to_fp32(std::byte* result, std::span<const std::byte* const> sources, size_t wide, size_t count);
+
 }  // namespace lockstep::detail

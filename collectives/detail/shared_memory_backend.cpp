@@ -11,7 +11,7 @@
 #include <lockstep/collectives/detail/backend.h>
 #include <lockstep/collectives/detail/parts.h>
 #include <lockstep/collectives/detail/reduce_kernel.h>
-#include <lockstep/collectives/detail/shared_segment.h>
+#include <lockstep/collectives/detail/shared_buffers.h>
 #include <lockstep/runtime/detail/activity.h>
 
 namespace lockstep::detail {
@@ -55,11 +55,7 @@ class SharedMemoryBackend final : public Backend {
   }
 
   at::Tensor allocate(int64_t elements, const at::TensorOptions& options, Copies copies) override {
-    const size_t bytes = static_cast<size_t>(elements) * options.dtype().itemsize();
-    auto segment = std::make_shared<SharedSegment>(comm_, bytes, copies == Copies::per_node ? 1 : ranks_);
-    std::erase_if(buffers_, [](const auto& buffer) { return buffer.expired(); });
-    buffers_.push_back(segment);
-    return at::from_blob(segment->part(rank_), {elements}, [segment](void* /*data*/) {}, options);
+    return buffers_.allocate(comm_, elements, options, copies);
   }
 
   // The cores do the work either way, so nothing is gained by starting early. Waiting saves meetings.
@@ -75,7 +71,7 @@ class SharedMemoryBackend final : public Backend {
  private:
   Desk& desk(int rank) const { return *reinterpret_cast<Desk*>(desks_.part(rank)); }
   std::byte* outbox() const { return desk(rank_).mailboxes[(meetings_ + 1) % 2].data.data(); }
-  const Mailbox& posted_by(int rank) const { return desk(rank).mailboxes[meetings_ % 2]; }
+  Mailbox& posted_by(int rank) const { return desk(rank).mailboxes[meetings_ % 2]; }
 
   void meet() {
     desk(rank_).mailboxes[++meetings_ % 2].signature = signature_;
@@ -100,27 +96,36 @@ class SharedMemoryBackend final : public Backend {
   }
 
   void allreduce(const Operation& operation) {
-    constexpr size_t latency_bound_bytes = size_t{4} << 10U;
-    const size_t width = operation.input.itemsize();
+    constexpr size_t latency_bound_bytes = size_t{8} << 10U;
     const size_t total = operation.input.nbytes();
-    for (size_t done = 0; done < total; done += mailbox_bytes) {
-      const size_t bytes = std::min(mailbox_bytes, total - done);
-      std::byte* data = operation.out() + done;
-      copy_bytes(outbox(), data, bytes);
+    if (total <= latency_bound_bytes) {
+      copy_bytes(outbox(), operation.out(), total);
       meet();
-      if (ranks_ <= 2 || bytes <= latency_bound_bytes) {
-        reduce_posted(data, 0, data, bytes / width);
-        continue;
-      }
-      // Each rank reduces one part, and all collect the parts in a second round.
-      const Parts parts(bytes / width, ranks_);
-      const size_t mine = parts.begin(rank_) * width;
-      reduce_posted(outbox(), mine, data + mine, parts.length(rank_));
-      meet();
-      for (int other = 0; other < ranks_; ++other) {
-        copy_bytes(data + (parts.begin(other) * width), posted_by(other).data.data(), parts.length(other) * width);
-      }
+      reduce_posted(operation.out(), 0, operation.out(), static_cast<size_t>(operation.input.numel()));
+      return;
     }
+    for (size_t done = 0; done < total; done += mailbox_bytes) {
+      allreduce_by_parts(operation.out() + done, std::min(mailbox_bytes, total - done), operation.input.itemsize());
+    }
+  }
+
+  // Each rank reduces one part, and writes the result back over what the others posted. Those cache lines are with it
+  // already, so each moves between two cores only there and back.
+  void allreduce_by_parts(std::byte* data, size_t bytes, size_t width) {
+    const Parts parts(bytes / width, ranks_);
+    const size_t mine = parts.begin(rank_) * width;
+    const size_t rest = parts.begin(rank_ + 1) * width;
+    std::byte* posted = outbox();
+    copy_bytes(posted, data, mine);
+    copy_bytes(posted + rest, data + rest, bytes - rest);
+    meet();
+    reduce_posted(data + mine, mine, data + mine, parts.length(rank_));
+    for (int other = 0; other < ranks_; ++other) {
+      if (other != rank_) copy_bytes(posted_by(other).data.data() + mine, data + mine, rest - mine);
+    }
+    meet();
+    copy_bytes(data, posted, mine);
+    copy_bytes(data + rest, posted + rest, bytes - rest);
   }
 
   void reduce_scatter(const Operation& operation) {
@@ -155,31 +160,19 @@ class SharedMemoryBackend final : public Backend {
     }
   }
 
-  std::shared_ptr<SharedSegment> buffer_of(const std::byte* address) const {
-    for (const auto& buffer : buffers_) {
-      if (auto segment = buffer.lock(); segment && segment->contains(address)) return segment;
-    }
-    throw Error("start_reduce_scatter and start_all_gather need a buffer from this communicator's allocate()");
-  }
-
   void exchange_in_place(const Operation& operation) {
-    const std::shared_ptr<SharedSegment> segment = buffer_of(operation.out());
-    const auto on_rank = [&](int rank, const std::byte* mine) {
-      return segment->part(rank) + (mine - segment->part(rank_));
-    };
+    if (operation.output.numel() == 0) return;
+    const std::vector<std::byte*> places = buffers_.on_each_rank(comm_, operation.out());
     if (operation.collective == Collective::reduce_scatter) {
-      for (int other = 0; other < ranks_; ++other)
-        sources_[static_cast<size_t>(other)] = on_rank(other, operation.out());
+      sources_.assign(places.begin(), places.end());
       reduce_into(operation.out(), sources_, static_cast<size_t>(operation.output.numel()),
                   operation.output.scalar_type(), operation.reduce);
       return;
     }
     // With one copy for the node, every part is in place already and nothing is copied.
     const size_t part = operation.input.nbytes();
-    for (int other = 0; other < ranks_; ++other) {
-      std::byte* place = operation.out() + (part * static_cast<size_t>(other));
-      copy_bytes(place, on_rank(other, place), part);
-    }
+    for (size_t other = 0; other < places.size(); ++other)
+      copy_bytes(operation.out() + (part * other), places[other] + (part * other), part);
   }
 
   MpiComm comm_;
@@ -189,7 +182,7 @@ class SharedMemoryBackend final : public Backend {
   uint64_t meetings_ = 0;
   Signature signature_;
   std::vector<const std::byte*> sources_;
-  std::vector<std::weak_ptr<SharedSegment>> buffers_;
+  SharedBuffers buffers_;
   std::vector<Operation> started_;
 };
 

@@ -86,6 +86,7 @@ std::string to_text(const Summary& summary) {
   document["best"] = summary.best ? encode(*summary.best) : Json();
   document["test"] = summary.test ? encode(*summary.test) : Json();
   document["timing"] = summary.timing;
+  document["timing_by_rank"] = summary.timing_by_rank;
   document["memory"] = summary.memory;
   const auto& slow = summary.slow_rank;
   document["slow_rank"] = slow ? Json{{"rank", slow->rank}, {"host", slow->host}, {"ratio", slow->ratio}} : Json();
@@ -159,6 +160,11 @@ void RunFolder::withdraw_results() const {
 void RunFolder::append(const std::string& lines) const { metrics_->append(lines); }
 
 void RunFolder::write_summary(const Summary& summary) const { replace_file(path_ / "summary.json", to_text(summary)); }
+
+void RunFolder::write_trace(const std::vector<std::string>& events) const {
+  replace_file(path_ / "trace.json",
+               concat(R"({"displayTimeUnit":"ms","traceEvents":[)", '\n', join(events, ",\n"), "\n]}\n"));
+}
 
 void RunFolder::write_weights(const std::string& name, const NamedTensorFile& weights) const {
   write_safetensors(path_ / concat(name, ".safetensors"), weights);

@@ -26,6 +26,7 @@ struct Summary {
   std::optional<Record> best;
   std::optional<Record> test;
   Scores timing;
+  std::vector<Scores> timing_by_rank;
   Scores memory;
   std::optional<SlowRank> slow_rank;
 };
@@ -60,6 +61,8 @@ class RunFolder {
   void withdraw_results() const;
   void append(const std::string& lines) const;
   void write_summary(const Summary& summary) const;
+  /// `events` has those of each rank.
+  void write_trace(const std::vector<std::string>& events) const;
   void write_weights(const std::string& name, const NamedTensorFile& weights) const;
   void write_predictions(const std::string& split, const TensorMap& tensors) const;
 

@@ -29,6 +29,7 @@ class Contents {
     inputs_->find_gaps(gaps);
     if (targets_) targets_->find_gaps(gaps);
     for (const std::string& name : options.needs.more_inputs) add_input(name, gaps);
+    if (options.needs.keeps_padding && mask_field(file)) add_input("attention_mask", gaps);
     usable_ = gaps.usable_rows();
   }
 

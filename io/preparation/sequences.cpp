@@ -42,7 +42,8 @@ Sequences::Sequences(InputSource source, std::string tokens, const Preprocessing
                      " numbers for each token, where one id is needed. Name another field with --input.");
   }
   column_ = whole_;
-  if (const auto mask = mask_field(source_.file); mask && !is_text() && !is_stream_) drop_masked_tokens(*mask);
+  if (const auto mask = mask_field(source_.file); mask && !is_text() && !is_stream_ && !options.needs.keeps_padding)
+    drop_masked_tokens(*mask);
   if (is_stream_ && has_targets) {
     cut_into_windows(source_.purpose == Purpose::learn ? window_of(options) : learnt.max_length);
   }
@@ -189,7 +190,7 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
     }
     set_vocabulary(std::move(seen), learnt);
   } else {
-    learnt.pad_token = options.pad_token.value_or(file_padding_.value_or(0));
+    learnt.pad_token = options.pad_token.value_or(file_padding_.value_or(options.needs.pad_token.value_or(0)));
     learnt.vocabulary_size = options.vocabulary.value_or(std::max(highest_id_, learnt.pad_token) + 1);
   }
   if (!takes_one_hot(options.needs)) return;

@@ -35,7 +35,8 @@ void trace_aten(const Node& node, Roots& roots, std::vector<InputUse>& uses) {
   }
   const auto indices =
       node.target == "aten.embedding.default" ? root_of(node.argument("indices"), roots) : std::nullopt;
-  if (indices) uses[*indices].looked_up_in = root_of(node.argument("weight"), roots);
+  if (const auto table = root_of(node.argument("weight"), roots); indices && table)
+    uses[*indices].looked_up_in.push_back(*table);
 }
 
 Roots trace(const Graph& graph, const Roots& input_roots, std::vector<InputUse>& uses) {

@@ -13,8 +13,8 @@ struct InputUse {
   bool read = false;
   /// It errs towards true: an operator that may return its argument is taken to.
   bool written = false;
-  /// It holds the indices of an embedding whose weight is that other input.
-  std::optional<size_t> looked_up_in;
+  /// It holds the indices of embeddings whose weights are those other inputs.
+  std::vector<size_t> looked_up_in;
 };
 
 std::vector<InputUse> uses_of_inputs(const Graph& graph);

@@ -1,5 +1,6 @@
 // An archive is a zip file with one top folder. That holds models/model.json, and under data/ the weights and the
-// constants. The companion adds lockstep/, with the same layout for the graph of evaluation mode, less the weights.
+// constants. The companion adds lockstep/, with the same layout for the graph of evaluation mode, less the weights;
+// and there the id that the model pads with.
 
 #include <algorithm>
 
@@ -45,6 +46,7 @@ class ArchiveReader {
     } else {
       derive_evaluation();
     }
+    if (has("lockstep/pad_token")) facts().pad_token = parse_integer(zip_.read(top_ + "lockstep/pad_token"));
     list_weights();
     list_interface(program);
     note_operators();
@@ -179,9 +181,10 @@ class ArchiveReader {
     for (const Program::Input& input : inputs) {
       if (input.kind != Kind::given) continue;
       ExportedTensor& listed = facts().inputs.emplace_back(input.spec);
-      if (const auto table = input.use.looked_up_in;
-          table && inputs[*table].tensor.defined() && inputs[*table].tensor.dim() == 2) {
-        listed.vocabulary = inputs[*table].tensor.size(0);
+      for (const size_t table : input.use.looked_up_in) {
+        const at::Tensor& weight = inputs[table].tensor;
+        if (weight.defined() && weight.dim() == 2)
+          listed.vocabulary = std::max(listed.vocabulary.value_or(0), weight.size(0));
       }
       if (input.use.read || !whole) continue;
       facts().unsupported.push_back(

@@ -229,6 +229,10 @@ class GraphReader {
       // A factory with no device named would make its tensor on the CPU.
       const bool is_factory = node.op->schema().arguments().front().type()->kind() != c10::TypeKind::TensorType;
       if (is_factory && argument.name() == "device") node.inputs.back() = {.source = Source::device};
+      // And with no type named, in the type that the model had.
+      if (is_factory && argument.name() == "dtype" && node.inputs.back().constant.isNone()) {
+        node.inputs.back() = {.constant = retype_(scalar_type_of(recorded(json.at("outputs").at(0)).at("dtype")))};
+      }
     }
     if (!given.empty()) {
       throw Unsupported("has no argument ", quote(given.begin()->first),
@@ -237,9 +241,13 @@ class GraphReader {
     if (reshapes) spell_out_size(json.at("outputs").at(0), node.inputs.back());
   }
 
+  const Json& recorded(const Json& output) const {
+    return json_.at("tensor_values").at(output.at("as_tensor").at("name").get<std::string>());
+  }
+
   // A size of -1 cannot be worked out for the empty batch of an idle rank, but the archive may have recorded it.
   void spell_out_size(const Json& output, Operand& shape) const {
-    const Json& sizes = json_.at("tensor_values").at(output.at("as_tensor").at("name").get<std::string>()).at("sizes");
+    const Json& sizes = recorded(output).at("sizes");
     for (size_t i = 0; i < std::min(shape.items.size(), sizes.size()); ++i) {
       c10::IValue& size = shape.items[i].constant;
       if (size.isInt() && size.toInt() == -1 && sizes[i].contains("as_int")) size = sizes[i]["as_int"].get<int64_t>();

@@ -23,7 +23,7 @@ const at::Tensor& checked(const TensorMap& given, const ExportedTensor& spec) {
 
 }  // namespace
 
-TensorMap Program::run(const TensorMap& given, Writes writes) {
+TensorMap Program::run(const TensorMap& given, Pass pass) {
   const auto weight = std::ranges::find(inputs, Kind::parameter, &Input::kind);
   const c10::Device device =
       weight != inputs.end() ? weight->tensor.device() : (given.empty() ? at::kCPU : given.begin()->second.device());
@@ -37,9 +37,10 @@ TensorMap Program::run(const TensorMap& given, Writes writes) {
     if (input.kind == Kind::constant && input.tensor.device() != device) input.tensor = input.tensor.to(device);
     const at::Tensor& tensor = input.kind == Kind::given ? checked(given, input.spec) : input.tensor;
     // Backward needs the values that forward saw, and the caller may have other uses for a batch.
-    const bool spared =
-        input.replaced_by || (input.use.written && (input.kind == Kind::given || writes == Writes::discard));
-    arguments.emplace_back(spared ? tensor.clone() : tensor);
+    const bool spared = input.replaced_by || (input.use.written && (input.kind == Kind::given || pass != Pass::real));
+    const bool disturbed = pass == Pass::probe && input.kind == Kind::parameter && !tensor.any().item<bool>();
+    arguments.emplace_back(disturbed ? at::arange(tensor.numel(), tensor.options()).cos().div(10).view(tensor.sizes())
+                                     : (spared ? tensor.clone() : tensor));
     if (input.kind == Kind::constant && input.use.written)
       versions.emplace_back(&input, arguments.back().toTensor()._version());
   }
@@ -51,7 +52,7 @@ TensorMap Program::run(const TensorMap& given, Writes writes) {
       refuse_changing_constant(input->spec.name);
   }
   for (const Input& input : inputs) {
-    if (input.replaced_by && writes == Writes::keep)
+    if (input.replaced_by && pass == Pass::real)
       input.tensor.variable_data().copy_(results[*input.replaced_by].toTensor().detach());
   }
   TensorMap named;

@@ -22,14 +22,15 @@ struct Program {
     ExportedTensor spec;
     size_t index = 0;
   };
-  enum class Writes : uint8_t { keep, discard };
+  /// A trial writes to copies, and a probe also disturbs the parameters that are all zero.
+  enum class Pass : uint8_t { real, trial, probe };
 
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
 
   /// On the device of the weights, to which it moves the constants.
-  TensorMap run(const TensorMap& given, Writes writes);
+  TensorMap run(const TensorMap& given, Pass pass);
 };
 
 [[noreturn]] void refuse_changing_constant(const std::string& name);

@@ -49,9 +49,8 @@ def outcome_of(
 ) -> Outcome:
     outputs = [value for value in tree_leaves(forward()) if isinstance(value, Tensor)]
     trained = {name: value for name, value in parameters.items() if value.requires_grad}
-    # A loss if there is one; otherwise a fixed mixture of all outputs, which a plain sum could hide errors from.
+    # A fixed mixture of all outputs, as a plain sum could hide errors.
     roots = [value for value in outputs if value.requires_grad]
-    roots = [value for value in roots if value.dim() == 0] or roots
     gradients = {}
     if roots and trained:
         mixtures = [torch.arange(1, root.numel() + 1).cos().view(root.shape).to(root) for root in roots]
@@ -108,8 +107,9 @@ def compare(program: ExportedProgram, model: nn.Module, example: Example, expect
     for name, gradient in expected.gradients.items():
         if differs(actual.gradients.get(name, torch.zeros_like(gradient)), gradient, scale):
             raise ExportError(
-                f"the exported graph gives another gradient for {name!r} {where}. Export drops the backward of a custom "
-                "autograd.Function, and hooks on gradients. Write the same with detach(), as in x + (x.round() - x).detach()."
+                f"the exported graph gives another gradient for {name!r} {where}. Export drops the backward "
+                "of a custom autograd.Function, and hooks. Write the same with detach(), as in "
+                "x + (x.round() - x).detach()."
             )
     for name, value in expected.state.items():
         if differs(actual.state[name], value):
@@ -144,6 +144,17 @@ def refuse_python_state(model: nn.Module, example: Example) -> None:
             )
 
 
+def refuse_gradient_hooks(model: nn.Module) -> None:
+    hooked = [
+        name for name, each in model.named_parameters() if each._backward_hooks or each._post_accumulate_grad_hooks
+    ]
+    hooked += [name for name, each in model.named_modules() if each._backward_hooks or each._backward_pre_hooks]
+    if hooked:
+        raise ExportError(
+            f"{hooked[0]!r} has a hook on its gradient, which export drops. Remove it; to clip, use --clip."
+        )
+
+
 def refuse_unread_inputs(program: ExportedProgram) -> None:
     for node in program.graph.find_nodes(op="placeholder"):
         is_tensor_input = node.name in program.graph_signature.user_inputs and isinstance(node.meta.get("val"), Tensor)
@@ -170,7 +181,12 @@ def sizes_to_try(program: ExportedProgram, example: Example, longest: int | None
 
 
 def check(program: ExportedProgram, model: nn.Module, example: Example, longest: int | None) -> None:
-    compare(program, model, example, run_eagerly(model, example))
+    with preserved(model):
+        # A layer that starts at zero would hide the gradients of those before it.
+        for each in model.parameters():
+            if each.is_floating_point() and not each.any():
+                each.detach().normal_(0, 0.1)
+        compare(program, model, example, run_eagerly(model, example))
     for other in sizes_to_try(program, example, longest):
         try:
             expected = run_eagerly(model, other)

@@ -12,8 +12,8 @@ from lockstep.files import PathLike, replacing
 def write_data(path: PathLike, data: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
     """Writes samples as an HDF5 file that `train` reads.
 
-    `data` maps each field's name to its rows, as a tokenizer's result does; or it yields a mapping for each sample, as a
-    Hugging Face data set does. Rows may be numbers, strings, arrays of one shape, or flat lists of any length.
+    `data` maps each field's name to its rows, as a tokenizer's result does; or it yields a mapping for each sample, as
+    a Hugging Face data set does. Rows may be numbers, strings, arrays of one shape, or flat lists of any length.
     """
     fields = data if isinstance(data, Mapping) else columns_of(data)
     arrays = {name: as_array(name, rows) for name, rows in fields.items()}

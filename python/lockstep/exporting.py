@@ -19,28 +19,34 @@ from lockstep.files import PathLike, replacing
 def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bool | None = None) -> None:  # noqa: ANN401
     """Writes `model` as an archive for `train --model`, after checking it against eager mode.
 
-    `example` is one batch: a tensor, a tuple of forward's arguments, or a mapping of them by name. The first dimension of
-    each tensor may be any size in training. With `dynamic_length` so may the second; by default it may for token ids.
+    `example` is one batch: a tensor, a tuple of forward's arguments, or a mapping of them by name. The first dimension
+    of each tensor may be any size in training. With `dynamic_length` so may the second; by default it may for token
+    ids.
 
-    Raises ExportError, and writes nothing, if the archive would not train as the model does. The model is left as it was.
+    Raises ExportError, and writes nothing, if the archive would not train as the model does. The model is left as it
+    was.
     """
     if Path(path).suffix != ".pt2":
         raise ExportError(f"{str(path)!r} must end in .pt2, which is how `train` knows an exported model")
     call = Example.of(model, example, dynamic_length)
     refuse_odd_arguments(call)
+    checks.refuse_gradient_hooks(model)
+
     # Export takes a size of 1 for a constant.
     call = call.resized(max(call.batch, 2), call.length and max(call.length, 2))
     with settings_for_export(model):
-        training, evaluation = (checked_program(model.train(mode), call, dynamic_length) for mode in (True, False))
+        # In a model that is in training mode, a layer that is not was frozen on purpose.
+        training = checked_program(model if model.training else model.train(), call, dynamic_length)
+        evaluation = checked_program(model.eval(), call, dynamic_length)
     with replacing(path) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Saving warns of its own use of deprecated classes.
         torch.export.save(training, partial)
-        add_evaluation(partial, evaluation)
+        add_evaluation(partial, evaluation, getattr(getattr(model, "config", None), "pad_token_id", None))
 
 
 @contextmanager
 def settings_for_export(model: nn.Module) -> Iterator[None]:
-    """Restores each module's mode afterwards. Transformers' cache of keys and values is no tensor, so it is off meanwhile."""
+    """Switches off Transformers' cache, which is no tensor. Afterwards that and each module's mode are restored."""
     modes = {module: module.training for module in model.modules()}
     configs = [each.config for each in model.modules() if getattr(getattr(each, "config", None), "use_cache", False)]
     try:
@@ -87,19 +93,24 @@ def checked_program(model: nn.Module, call: Example, dynamic_length: bool | None
         raise ExportError(f"torch.export cannot export the model for any batch size.{hint}\n{error}") from error
     if model.training:
         checks.refuse_unread_inputs(program)
-    first = next(node for node in program.graph.find_nodes(op="placeholder") if node.name == next(iter(call.tensors)))
-    if call.length and isinstance(first.meta["val"].shape[1], int):
+    given = (
+        node for node in program.graph.find_nodes(op="placeholder") if node.name in program.graph_signature.user_inputs
+    )
+    first = next(node.meta["val"] for node in given if isinstance(node.meta.get("val"), Tensor))
+    if call.length and isinstance(first.shape[1], int):
         call = Example(call.arguments, frozenset())  # The model takes only this length, and the archive says so.
     checks.check(program, model, call, longest)
     return program
 
 
-def add_evaluation(path: Path, program: ExportedProgram) -> None:
+def add_evaluation(path: Path, program: ExportedProgram, pad_token: int | None) -> None:
     """Adds the graph and its constants, under lockstep/. The weights are those of the first graph."""
     whole = io.BytesIO()
     torch.export.save(program, whole)
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "a") as archive:
         top = archive.namelist()[0].partition("/")[0]
+        if pad_token is not None and pad_token >= 0:
+            archive.writestr(f"{top}/lockstep/pad_token", str(pad_token))
         for entry in source.namelist():
             inner = entry.partition("/")[2]
             if inner.startswith(("models/", "data/constants/")):

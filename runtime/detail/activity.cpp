@@ -27,17 +27,15 @@ Activity& activity() {
   return current;
 }
 
-InCollective::InCollective(const char* name) : outermost_(activity().collective == nullptr) {
-  if (!outermost_) return;
-  entered_ = now_seconds();
+InCollective::InCollective(const char* name) {
+  if (activity().collective != nullptr) return;
+  waiting_.emplace(Phase::waiting);
   ++activity().collectives_entered;
   activity().collective = name;
 }
 
 InCollective::~InCollective() {
-  if (!outermost_) return;
-  activity().collective = nullptr;
-  activity().seconds_in_collectives += now_seconds() - entered_;
+  if (waiting_) activity().collective = nullptr;
 }
 
 void Backoff::set_crowded(bool crowded) { cores_are_crowded = crowded; }

@@ -2,6 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
+
+#include <lockstep/runtime/detail/timeline.h>
 
 namespace lockstep::detail {
 
@@ -13,7 +16,7 @@ struct Activity {
   std::atomic<const char*> collective = nullptr;  ///< The collective that it is in, if any.
   std::atomic<uint64_t> collectives_entered = 0;
   std::atomic<const char*> slow_phase = nullptr;
-  std::atomic<double> seconds_in_collectives = 0;
+
   std::atomic<int64_t> update = 0;  ///< The update in progress, counted from 1.
 };
 
@@ -28,8 +31,7 @@ class InCollective {
   InCollective& operator=(const InCollective&) = delete;
 
  private:
-  bool outermost_;
-  double entered_ = 0;
+  std::optional<InPhase> waiting_;  // If it is the outermost.
 };
 
 /// Paces a loop that polls for a peer: it spins while an answer may be near, then gives up the core.

@@ -304,3 +304,69 @@ def test_no_change_to_a_number_of_the_graph_is_a_crash():
         Path("m.pt2").write_bytes(whole)
         rewrite("model.json", damage)
         assert "frame #" not in run(f"{SGD} --output {attempt}", code=(0, 2))
+
+
+class Squeezes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frozen = nn.BatchNorm1d(6).eval().requires_grad_(False)
+        self.state, self.layer = nn.Linear(2, 6), nn.Linear(6, 1)
+
+    def forward(self, X, y):
+        scores = self.layer(self.frozen(X) + self.state(torch.zeros(X.shape[0], 2))).squeeze()
+        return functional.mse_loss(scores, y.squeeze()), scores
+
+
+def test_fractional_labels_frozen_layers_and_squeezed_scores():
+    model, values = Squeezes(), X[:, 0] / 3
+    lockstep.export(model, (X, values), "m.pt2")
+    lockstep.write_data("a.h5", {"x": X, "y": values})
+    run(f"{SGD} --precision fp64 --test a.h5 --eval-batch-size 11")
+    assert_same_step(model, model(X, values)[0])
+
+
+@pytest.mark.parametrize("shifts", [False, True])
+def test_the_shift_is_found_behind_zero_weights_and_an_ignored_id(shifts):
+    class Model(NextToken):
+        def forward(self, ids, labels):
+            scores, labels = (self.table(ids)[:, :-1], labels[:, 1:]) if shifts else (self.table(ids), labels)
+            return {"loss": functional.cross_entropy(scores.flatten(0, 1), labels.flatten(), ignore_index=0)}
+
+    model, ids = Model(), torch.tensor([[1, 2, 3, 4], [8, 7, 5, 1]])
+    nn.init.zeros_(model.table.weight)
+    lockstep.export(model, (ids, ids), "m.pt2")
+    lockstep.write_data("a.h5", {"ids": ids})
+    run(f"{SGD} --task language-model")
+    assert_same_step(model, (model(ids, ids) if shifts else model(ids[:, :-1], ids[:, 1:]))["loss"])
+
+
+def test_a_second_sequence_keeps_its_tokens_and_the_loss_counts_samples():
+    class Pairs(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding(9, 2)
+
+        def forward(self, input_ids, attention_mask, other_ids):
+            first = (self.table(input_ids) * attention_mask[..., None]).sum(1)
+            return {"loss": (first - self.table(other_ids).sum(1)).square().mean()}
+
+    model = Pairs()
+    data = {
+        "input_ids": torch.tensor([[1, 2, 0, 0], [3, 4, 5, 6]]),
+        "other_ids": torch.tensor([[5, 6, 7, 8], [1, 1, 2, 0]]),
+    }
+    data["attention_mask"] = data["input_ids"].ne(0).long()
+    lockstep.export(model, data, "m.pt2")
+    lockstep.write_data("a.h5", data)
+    run(f"{SGD} --batch-size 1 --global-batch 2")
+    assert_same_step(model, model(**data)["loss"])
+
+
+def test_rows_are_padded_with_the_models_own_id():
+    model = zoo.text_model("SequenceClassification", "gpt2")(0.0)
+    model.config.pad_token_id = 1
+    ids = torch.tensor([[5, 6, 1, 1], [3, 4, 5, 6]])
+    lockstep.export(model, {"input_ids": ids}, "m.pt2")
+    lockstep.write_data("a.h5", {"input_ids": [[5, 6], [3, 4, 5, 6]], "y": [0, 2]})
+    run(SGD)
+    assert_same_step(model, functional.cross_entropy(model(ids).logits, torch.tensor([0, 2])))

@@ -93,3 +93,10 @@ def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
     assert Path("job.log").read_text().count("Saved after update") == 2
     assert summary("out")["nodes"] == 2 and summary("out")["resumed_from_step"] > 0
     assert_same_run("out", "whole")
+
+
+def test_scaling_under_sbatch(slurm):
+    options = "--updates 2 --rounds 1 --batch-size 4 --ranks 2 4"
+    slurm(f"SCALING={ROOT}/benchmarks/scaling.py sbatch --wait {SCRIPTS}/scaling.sbatch {options} || cat slurm-*.out")
+    rows = [line.split(",") for line in Path("scaling/scaling.csv").read_text().splitlines()[1:]]
+    assert [(row[1], row[4]) for row in rows] == [("2", "1"), ("4", "2")] * 2

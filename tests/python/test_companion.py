@@ -58,10 +58,18 @@ def with_module_hook():
     return model
 
 
+def behind_zeros():
+    model = Model(lambda model, h: Reversed.apply(h) * model.gain)
+    model.gain = nn.Parameter(torch.zeros(3))
+    return model
+
+
 TRAPS = {
     "custom backward": (lambda: Model(lambda _, h: Reversed.apply(h)), "another gradient for 'layer.weight'"),
-    "hook on a weight": (with_weight_hook, "another gradient for 'layer.weight'"),
-    "hook on a module": (with_module_hook, "another gradient for '0.weight'"),
+    "hook on a weight": (with_weight_hook, "'layer.weight' has a hook"),
+    "hook on a module": (with_module_hook, "'1' has a hook"),
+    "custom backward beside a scalar": (lambda: Model(lambda _, h: (Reversed.apply(h), h.norm())), "another gradient"),
+    "custom backward behind zeros": (behind_zeros, "another gradient"),
     "branch on batch 1": (lambda: Model(lambda _, h: h if h.shape[0] == 1 else h - h.mean(0)), "batch size 1"),
     "branch on a large batch": (lambda: Model(lambda _, h: h * 2 if h.shape[0] > 40 else h), "batch size 41"),
     "counter": (lambda: Model(counts), "the attribute 'calls'"),

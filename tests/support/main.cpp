@@ -1,4 +1,4 @@
-// library_tests [mpi|shared-memory|cuda] [GoogleTest's flags]
+// library_tests [auto|mpi|shared-memory|cuda] [GoogleTest's flags]
 
 #include <cstdlib>
 #include <iostream>

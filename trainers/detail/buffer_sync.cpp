@@ -6,6 +6,7 @@ BufferSync::BufferSync(Communicator& communicator, const NamedTensors& buffers) 
   constexpr int64_t alignment = 16;
   std::vector<int64_t> offsets{0};
   for (const auto& [name, buffer] : buffers) {
+    names_.push_back(name);
     buffers_.push_back(buffer);
     offsets.push_back(offsets.back() +
                       ((static_cast<int64_t>(buffer.nbytes()) + alignment - 1) / alignment * alignment));
@@ -27,6 +28,13 @@ void BufferSync::broadcast() {
   if (communicator_.rank() == 0) remember();
   communicator_.broadcast(packed_);
   for (size_t i = 0; communicator_.rank() != 0 && i < buffers_.size(); ++i) buffers_[i].detach().copy_(places_[i]);
+}
+
+std::string BufferSync::first_changed() const {
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (!buffers_[i].equal(places_[i])) return names_[i];
+  }
+  return "";
 }
 
 void BufferSync::undo_damage() {

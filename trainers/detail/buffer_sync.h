@@ -12,6 +12,8 @@ class BufferSync {
 
   /// Collective.
   void broadcast();
+  /// The name of one that differs from what was last remembered, or nothing.
+  std::string first_changed() const;
   /// Notes the buffers' values as good ones.
   void remember();
   /// After a non-finite pass: puts back the last good values of buffers that it has spoilt.
@@ -20,6 +22,7 @@ class BufferSync {
  private:
   Communicator& communicator_;
   std::vector<at::Tensor> buffers_;
+  std::vector<std::string> names_;
   at::Tensor packed_;
   std::vector<at::Tensor> places_;
 };

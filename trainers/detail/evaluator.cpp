@@ -5,6 +5,7 @@
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/dataset.h>
 #include <lockstep/trainers/detail/evaluator.h>
+#include <lockstep/trainers/detail/exact_sum.h>
 #include <lockstep/trainers/detail/ledger.h>
 #include <lockstep/trainers/sync_batch_norm.h>
 
@@ -56,18 +57,47 @@ at::Tensor portable(const at::Tensor& values, const MicroBatch& micro, const cha
   return values.detach().to(at::kCPU, type, /*non_blocking=*/false, /*copy=*/true);
 }
 
-void add_to(Metric::Tally& total, const Metric::Tally& more) {
-  total.resize(std::max(total.size(), more.size()));
-  for (size_t i = 0; i < more.size(); ++i) total[i] += more[i];
+// A metric's tallies, added up over batches and then ranks. Exact sums take more room and time.
+class TallySum {
+ public:
+  explicit TallySum(bool exact) : width_(exact ? sum_bins : 1) {}
+
+  void add(const Metric::Tally& more) {
+    sums_.resize(std::max(sums_.size(), more.size() * width_));
+    for (size_t i = 0; i < more.size(); ++i) {
+      if (width_ == 1) {
+        sums_[i] += more[i];
+      } else {
+        add_exactly(sums_, i, more[i]);
+      }
+    }
+  }
+
+  Metric::Tally over_ranks(World& world) {
+    sums_.resize(static_cast<size_t>(reduce(world, static_cast<double>(sums_.size()), Reduce::max)));
+    reduce(world, sums_);
+    Metric::Tally total(sums_.size() / width_);
+    for (size_t i = 0; i < total.size(); ++i) total[i] = width_ == 1 ? sums_[i] : exact_total(sums_, i);
+    return total;
+  }
+
+ private:
+  size_t width_;
+  std::vector<double> sums_;
+};
+
+bool is_reproducible(const TrainerOptions& options) {
+  return options.optimizer.reproducible ||
+         std::ranges::any_of(options.optimizers, [](const auto& each) { return each.second.reproducible; });
 }
 
 // This rank's share of an evaluation.
 class Findings {
  public:
-  Findings(const std::vector<Metric>& metrics, bool keep_rows)
-      : metrics_(metrics),
-        keep_rows_(keep_rows || std::ranges::any_of(metrics, [](const Metric& each) { return !each.tally; })),
-        tallies_(metrics.size()) {}
+  Findings(const TrainerOptions& options, bool keep_rows)
+      : metrics_(options.metrics),
+        keep_rows_(keep_rows || std::ranges::any_of(metrics_, [](const Metric& each) { return !each.tally; })),
+        tallies_(metrics_.size(), TallySum(is_reproducible(options))) {}
 
   void add(const MicroBatch& micro, const Evaluation& found) {
     if (found.loss.value.defined()) ledger_.add(found.loss, {});
@@ -82,7 +112,7 @@ class Findings {
     if (can_be_ignored && labels.eq(ignored_label).all().item<bool>()) return;
     ++labelled_batches_;
     for (size_t i = 0; i < metrics_.size(); ++i) {
-      if (metrics_[i].tally) add_to(tallies_[i], metrics_[i].tally(predictions, labels));
+      if (metrics_[i].tally) tallies_[i].add(metrics_[i].tally(predictions, labels));
     }
   }
 
@@ -102,13 +132,10 @@ class Findings {
 
     for (size_t i = 0; i < metrics_.size() && !unlabelled_; ++i) {
       const Metric& each = metrics_[i];
-      if (each.tally) {
-        tallies_[i].resize(static_cast<size_t>(reduce(world, static_cast<double>(tallies_[i].size()), Reduce::max)));
-        reduce(world, tallies_[i]);
-      }
+      const Metric::Tally total = each.tally ? tallies_[i].over_ranks(world) : Metric::Tally();
       double score = NAN;
       on_main(world, [&] {
-        score = each.tally ? each.finish(tallies_[i]) : each.compute(predictions, labels);
+        score = each.tally ? each.finish(total) : each.compute(predictions, labels);
         return "";
       });
       all.record.scores[each.name] = broadcast_object(world, score);
@@ -123,7 +150,7 @@ class Findings {
   const std::vector<Metric>& metrics_;
   bool keep_rows_;
   Ledger ledger_;
-  std::vector<Metric::Tally> tallies_;
+  std::vector<TallySum> tallies_;
   std::vector<Rows> predictions_;
   std::vector<Rows> labels_;
   double labelled_batches_ = 0;
@@ -137,7 +164,7 @@ std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data
   Event event = trainer.event(request.stage);
   trainer.seed_hooks(request.stage, Moment::before);
   if (!request.repeat) trainer.call(&Callback::before_epoch, event);
-  Findings findings(trainer.options.metrics, request.keep_predictions);
+  Findings findings(trainer.options, request.keep_predictions);
   const auto step = [&](const MicroBatch& micro) { findings.add(micro, trainer.task.evaluation_step(micro)); };
   if (!for_each_batch(trainer, data, request, step)) return std::nullopt;
 

@@ -150,6 +150,10 @@ void Fit::begin() {
   unmeasured_save_seconds_ = guess_save_seconds(trainer_.weights);
   if (world_.is_main()) progress_.emplace(trainer_.step, last_step());
   evaluation_timer_.since = checkpoint_timer_.since = now_seconds();
+  if (options_.output.trace) {
+    world_.barrier();
+    start_trace();
+  }
 }
 
 void Fit::update() {
@@ -161,7 +165,10 @@ void Fit::update() {
   if (update.index % loader_.updates_per_epoch() == 0) trainer_.call(&Callback::before_epoch, event);
   trainer_.call(&Callback::before_step, event);
 
-  const StepResults results = trainer_.task.update(update, optimizers_);
+  const StepResults results = [&] {
+    const InPhase phase(Phase::forward);  // All of a task's own update that is no other phase.
+    return trainer_.task.update(update, optimizers_);
+  }();
   if (std::ranges::none_of(results, [](const auto& entry) { return entry.second.applied; })) ++skipped_;
   if (buffers_) buffers_->broadcast();
   event.step = ++trainer_.step;
@@ -198,6 +205,7 @@ TensorMap Fit::averaged_weights() {
 void Fit::validate(Interruptible interruptible) {
   evaluation_owed_ = true;
   if (interruptible == Interruptible::yes && World::flags().agreed(Flag::leave)) return;
+  const InPhase phase(Phase::evaluation);
   // It works on copies, as a model may write to its weights in forward. One that shares them has promised not to.
   const bool shared = options_.optimizers.empty() && options_.optimizer.share_weights;
   TensorMap copies = options_.evaluation.use_ema ? averaged_weights() : TensorMap();
@@ -220,6 +228,7 @@ void Fit::validate(Interruptible interruptible) {
 
 void Fit::checkpoint() {
   if (checkpointer_ == nullptr || !unsaved_) return;
+  const InPhase phase(Phase::checkpoint);
   const double started = now_seconds();
   // A stop that would have travelled with the next update must not act sooner because of a save.
   agree_flags(world_);
@@ -280,6 +289,12 @@ void Fit::report(const std::string& status) {
   summary.status = status;
   summary.counts = {{"steps", trainer_.step},  {"skipped_steps", skipped_},   {"ranks", world_.size()},
                     {"nodes", world_.nodes()}, {"threads", world_.threads()}, {"global_batch", loader_.global_batch()}};
+  for (const auto& [name, optimizer] : optimizers_) {
+    for (const ParameterInfo& each : optimizer.parameters()) {
+      summary.counts["gradient_bytes"] +=
+          each.trainable ? each.elements * (options_.precision == Precision::fp64 ? 8 : 4) : 0;
+    }
+  }
   summary.facts = {{"device", world_.device().is_cuda() ? "cuda" : "cpu"},
                    {"backend", optimizers_.begin()->second.backend()}};
   summary.resumed_from_step = resumed_from_;
@@ -287,6 +302,8 @@ void Fit::report(const std::string& status) {
   summary.timing = stopwatch_.timing();
   if (const auto& earlier = reporter.earlier_summary(); earlier && resumed_from_ == trainer_.step)
     summary.timing = earlier->timing;
+  summary.timing_by_rank = stopwatch_.phases_by_rank(world_);
+  if (options_.output.trace) reporter.write_trace();
   summary.memory = peak_memory(world_);
   summary.slow_rank = stopwatch_.slow_rank(world_);
   if (const auto& slow = summary.slow_rank) {

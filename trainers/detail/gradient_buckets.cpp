@@ -23,9 +23,10 @@ struct GradientBuckets::Hook final : torch::autograd::FunctionPreHook {
   size_t parameter;
 };
 
-GradientBuckets::GradientBuckets(Communicator& communicator, const FlatWeights& weights)
+GradientBuckets::GradientBuckets(Communicator& communicator, const FlatWeights& weights, Wire wire)
     : communicator_(communicator),
       weights_(weights),
+      wire_(wire),
       values_(communicator.allocate(weights.layout().total, weights.values().scalar_type())) {
   for (const Bucket& bucket : weights.layout().buckets)
     stretches_.push_back(values_.narrow(0, bucket.begin, bucket.length));
@@ -104,7 +105,7 @@ void GradientBuckets::send_next() {
   for (const size_t parameter : weights_.layout().buckets[sent_].parameters) {
     if (!std::exchange(slots_[parameter].written, true)) slots_[parameter].gradient.zero_();
   }
-  communicator_.start_reduce_scatter(stretches_[sent_++]);
+  communicator_.start_reduce_scatter(stretches_[sent_++], wire_);
 }
 
 void GradientBuckets::reduce() {
@@ -112,9 +113,20 @@ void GradientBuckets::reduce() {
   communicator_.finish_started();
 }
 
-void GradientBuckets::clear() {
-  for (Slot& slot : slots_) slot.written = slot.touched = slot.lent = false;
+void GradientBuckets::fill_unwritten(double value) {
+  for (Slot& slot : slots_) {
+    if (!std::exchange(slot.written, true)) slot.gradient.fill_(value);
+  }
+}
+
+void GradientBuckets::start_again() {
+  for (Slot& slot : slots_) slot.written = slot.lent = false;
   sent_ = 0;
+}
+
+void GradientBuckets::clear() {
+  start_again();
+  for (Slot& slot : slots_) slot.touched = false;
 }
 
 }  // namespace lockstep::detail

@@ -11,7 +11,7 @@ namespace lockstep::detail {
 /// Buckets leave in one order on every rank: each as soon as it and those before it are full.
 class GradientBuckets {
  public:
-  GradientBuckets(Communicator& communicator, const FlatWeights& weights);
+  GradientBuckets(Communicator& communicator, const FlatWeights& weights, Wire wire);
   ~GradientBuckets();
   GradientBuckets(const GradientBuckets&) = delete;
   GradientBuckets& operator=(const GradientBuckets&) = delete;
@@ -29,6 +29,10 @@ class GradientBuckets {
   const at::Tensor& values() const { return values_; }
   /// Whether any of this rank's micro-batches reached the parameter.
   bool touched(size_t parameter) const { return slots_[parameter].touched; }
+  /// Gives this value to the gradients that no pass has written, in place of zero.
+  void fill_unwritten(double value);
+  /// The next pass overwrites the buffer; `clear` also forgets what was touched.
+  void start_again();
   void clear();
 
  private:
@@ -46,6 +50,7 @@ class GradientBuckets {
 
   Communicator& communicator_;
   const FlatWeights& weights_;
+  Wire wire_;
   at::Tensor values_;
   std::vector<Slot> slots_;
   std::vector<at::Tensor> stretches_;

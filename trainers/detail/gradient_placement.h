@@ -24,7 +24,7 @@ class GradientPlacement {
   GradientPlacement& operator=(const GradientPlacement&) = delete;
 
   /// Where the product of these two belongs, if it is such a gradient.
-  at::Tensor place_of_product(const at::Tensor& left, const at::Tensor& right) const;
+  static at::Tensor place_of_product(const at::Tensor& left, const at::Tensor& right);
 
  private:
   Find find_;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/trainers/detail/exact_sum.h>
 #include <lockstep/trainers/detail/ledger.h>
 
 namespace lockstep::detail {
@@ -69,13 +70,13 @@ void Ledger::resolve(std::span<const double> values) {
 
 // For each agreed name, the weighted sum and the weight.
 std::vector<double> Ledger::sums() const {
-  std::vector<double> pairs(2 * names_.size());
+  std::vector<double> pairs(2 * names_.size() * sum_bins);
   for (const Entry& entry : entries_) {
     for (size_t i = 0; i < names_.size(); ++i) {
       const auto found = entry.values.find(names_[i]);
       if (found == entry.values.end()) continue;
-      pairs[2 * i] += entry.weight * found->second;
-      pairs[(2 * i) + 1] += entry.weight;
+      add_exactly(pairs, 2 * i, entry.weight * found->second);
+      add_exactly(pairs, (2 * i) + 1, entry.weight);
     }
   }
   return pairs;
@@ -113,7 +114,8 @@ Scores Ledger::settle(World& world, std::vector<double>& others) {
   }
   Scores means;
   for (size_t i = 0; i < names_.size(); ++i) {
-    if (pairs[(2 * i) + 1] > 0) means[names_[i]] = pairs[2 * i] / pairs[(2 * i) + 1];
+    if (const double weight = exact_total(pairs, (2 * i) + 1); weight > 0)
+      means[names_[i]] = exact_total(pairs, 2 * i) / weight;
   }
   return means;
 }

@@ -1,4 +1,5 @@
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/timeline.h>
 #include <lockstep/trainers/detail/progress.h>
 #include <lockstep/trainers/detail/reporter.h>
 
@@ -80,6 +81,12 @@ void Reporter::forget() {
 
 void Reporter::write_summary() {
   write([&] { folder_->write_summary(summary); });
+}
+
+void Reporter::write_trace() {
+  const std::string& host = world_.hosts()[static_cast<size_t>(world_.rank())];
+  const std::vector<std::string> events = gather_bytes(world_, finish_trace(world_.rank(), host), 0);
+  write([&] { folder_->write_trace(events); });
 }
 
 void Reporter::write_weights(const std::string& name, const TensorMap& weights) {

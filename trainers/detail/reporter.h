@@ -33,6 +33,7 @@ class Reporter final : public Stateful {
 
   Summary summary;
   void write_summary();
+  void write_trace();
   void write_weights(const std::string& name, const TensorMap& weights);
   void write_predictions(const std::string& split, const TensorMap& tensors);
 

@@ -22,7 +22,7 @@ double median(std::vector<float> values) {
 
 void Stopwatch::start_update() {
   started_ = now_seconds();
-  waited_before_ = activity().seconds_in_collectives;
+  before_ = seconds_in_phases();
 }
 
 double Stopwatch::end_update(const Update& update) {
@@ -31,7 +31,10 @@ double Stopwatch::end_update(const Update& update) {
   rates_.push_back(static_cast<float>(static_cast<double>(update.samples) / seconds));
   double own_samples = 0;
   for (const MicroBatch& micro : update.micro_batches()) own_samples += static_cast<double>(micro.size());
-  const double worked = seconds - (activity().seconds_in_collectives - waited_before_);
+  const PhaseSeconds after = seconds_in_phases();
+  for (size_t phase = 0; phase < update_phases; ++phase)
+    phases_[phase].push_back(static_cast<float>(after[phase] - before_[phase]));
+  const double worked = seconds - phases_[static_cast<size_t>(Phase::waiting)].back();
   if (own_samples > 0)
     work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(own_samples)});
   return seconds;
@@ -65,9 +68,24 @@ std::optional<SlowRank> Stopwatch::slow_rank(World& world) const {
 }
 
 Scores Stopwatch::timing() const {
-  return {{"step_ms", 1e3 * median(updates_)},
-          {"samples_per_second", median(rates_)},
-          {"checkpoint_pause_ms", 1e3 * median(pauses_)}};
+  Scores timing{{"step_ms", 1e3 * median(updates_)},
+                {"samples_per_second", median(rates_)},
+                {"checkpoint_pause_ms", 1e3 * median(pauses_)}};
+  for (size_t phase = 0; phase < update_phases; ++phase)
+    timing[concat(phase_names[phase], "_ms")] = 1e3 * median(phases_[phase]);
+  return timing;
+}
+
+std::vector<Scores> Stopwatch::phases_by_rank(World& world) const {
+  std::array<double, update_phases> mine{};
+  std::ranges::transform(phases_, mine.begin(), median);
+  std::vector<Scores> all;
+  for (const auto& medians : gather_objects(world, mine)) {
+    Scores& named = all.emplace_back();
+    for (size_t phase = 0; phase < update_phases; ++phase)
+      named[concat(phase_names[phase], "_ms")] = 1e3 * medians[phase];
+  }
+  return all;
 }
 
 Scores peak_memory(World& world) {

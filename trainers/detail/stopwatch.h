@@ -4,6 +4,7 @@
 
 #include <lockstep/io/detail/run_folder.h>
 #include <lockstep/io/update.h>
+#include <lockstep/runtime/detail/timeline.h>
 #include <lockstep/runtime/world.h>
 
 namespace lockstep::detail {
@@ -18,6 +19,8 @@ class Stopwatch {
 
   /// Medians, on this rank; NaN where nothing was timed.
   Scores timing() const;
+  /// The medians of each rank's phases. Collective.
+  std::vector<Scores> phases_by_rank(World& world) const;
   /// The rank, if any, whose own work steadily takes a quarter longer than the others'. Collective.
   std::optional<SlowRank> slow_rank(World& world) const;
 
@@ -29,7 +32,8 @@ class Stopwatch {
   };
 
   double started_ = 0;
-  double waited_before_ = 0;
+  PhaseSeconds before_{};
+  std::array<std::vector<float>, update_phases> phases_;
   std::vector<float> updates_;
   std::vector<Work> work_;
   std::vector<float> rates_;

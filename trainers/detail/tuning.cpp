@@ -36,6 +36,8 @@ Settings of_optimizer(const OptimizerOptions& options) {
                   {"--beta2", shown(options.beta2)},
                   {"--eps", shown(options.eps)},
                   {"--clip", shown(options.clip)},
+                  {"--wire", options.wire == Wire::bf16 ? "bf16" : "exact"},
+                  {"--reproducible", options.reproducible ? "on" : "off"},
                   {"--group", concat('[', join(groups), ']')}};
   add_schedule(options.schedule, tuning);
   if (const auto& ema = options.ema) {

@@ -1,0 +1,123 @@
+"""Compares `train` with PyTorch, eager and compiled, on one GPU in bf16: tokens a second and model FLOP utilisation."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from jobs import in_turn
+from torch import Tensor, nn
+from torch.nn import functional
+from workloads import Gpt, Mlp
+
+
+@dataclass
+class Case:
+    model: Callable[[], nn.Module]
+    x: Tensor
+    y: Tensor
+    flags: str
+    #: Of attention, for each token, in forward and backward.
+    attention_flops: float = 0
+
+
+def cases(args: argparse.Namespace) -> dict[str, Case]:
+    layers, width, heads, length, vocabulary = (1, 32, 2, 16, 64) if args.tiny else (12, 768, 12, 1024, 50304)
+    ids = torch.randint(vocabulary, (args.updates * args.sequences, length + 1))
+    options = {"layers": layers, "width": width, "heads": heads, "vocabulary": vocabulary}
+    flags = "".join(f" --model-option {key}={value}" for key, value in options.items())
+    samples = args.updates * args.samples
+    return {
+        "mlp": Case(
+            lambda: Mlp(784, 256, 256, 10), torch.randn(samples, 784), torch.randint(10, (samples,)), "--normalize none"
+        ),
+        "gpt2-124m": Case(
+            lambda: Gpt(layers, width, heads, length, vocabulary, tied=True),
+            ids[:, :-1],
+            ids[:, 1:],
+            f"--task language-model{flags}",
+            attention_flops=12 * layers * width * length,
+        ),
+    }
+
+
+def with_lockstep(case: Case, args: argparse.Namespace) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        per_token = case.y.dim() > 1
+        fields = {"x": torch.cat([case.x, case.y[:, -1:]], 1)} if per_token else {"x": case.x, "y": case.y}
+        np.savez(f"{scratch}/data.npz", allow_pickle=False, **{name: values.numpy() for name, values in fields.items()})
+        flags = f"{case.flags} --device {args.device} --precision bf16 --epochs 1"
+        flags += f" --batch-size {len(case.x) // args.updates} --checkpoint-every never --log-level warning"
+        subprocess.run(
+            [args.train, "--train", f"{scratch}/data.npz", "--output", f"{scratch}/run", *flags.split()], check=True
+        )
+        return float(json.loads(Path(scratch, "run", "summary.json").read_text())["timing"]["step_ms"]) / 1e3
+
+
+def with_pytorch(case: Case, args: argparse.Namespace, compiled: bool) -> float:
+    """The batches are on the device beforehand, and the host waits for it only at the ends."""
+    model = case.model().to(args.device)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
+
+    def loss_of(x: Tensor, y: Tensor) -> Tensor:
+        with torch.autocast(args.device, torch.bfloat16):
+            return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+    forward = torch.compile(loss_of) if compiled else loss_of
+    batches = list(
+        zip(*(each.contiguous().to(args.device).chunk(args.updates) for each in (case.x, case.y)), strict=True)
+    )
+    for part in (batches[:3], batches):
+        started = time.perf_counter()
+        for x, y in part:
+            optimizer.zero_grad()
+            forward(x, y).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+        torch.get_device_module(args.device).synchronize()
+    return (time.perf_counter() - started) / len(batches)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--train", default="build/train", help="the program")
+    parser.add_argument("--peak-tflops", type=float, default=989, help="the GPU's, for dense bf16 (an H100 SXM's)")
+    parser.add_argument("--sequences", type=int, default=16, help="in an update of GPT-2")
+    parser.add_argument(
+        "--samples", type=int, default=256, help="in an update of the mlp, where each counts as a token"
+    )
+    parser.add_argument("--updates", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--contenders", nargs="+", choices=["lockstep", "eager", "compile"], default=["lockstep", "eager", "compile"]
+    )
+    parser.add_argument("--device", default="cuda", help="cpu only tries the script")
+    parser.add_argument("--tiny", action="store_true", help="a toy in place of GPT-2, to try the script")
+    args = parser.parse_args()
+
+    print("workload,contender,milliseconds,tokens_per_second,flop_utilisation")
+    for name, case in cases(args).items():
+        times: dict[str, list[float]] = {each: [] for each in args.contenders}
+        for index in range(args.rounds):
+            for each in in_turn(args.contenders, index):
+                times[each].append(
+                    with_lockstep(case, args) if each == "lockstep" else with_pytorch(case, args, each == "compile")
+                )
+                torch.cuda.empty_cache()
+        # Six operations for each weight and token; positions are only looked up.
+        weights = sum(each.numel() for key, each in case.model().named_parameters() if key != "places.weight")
+        for each, seconds in times.items():
+            rate = case.y.numel() / args.updates / median(seconds)
+            share = rate * (6 * weights + case.attention_flops) / (args.peak_tflops * 1e12)
+            print(f"{name},{each},{1e3 * median(seconds):.4g},{rate:.0f},{share:.4g}")
+
+
+if __name__ == "__main__":
+    main()

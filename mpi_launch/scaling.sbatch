@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Measures scaling up to the whole allocation: sbatch scaling.sbatch [options of scaling.py] [-- options of train].
+# Copy it and change the lines marked EDIT.
+#SBATCH --job-name=lockstep-scaling
+#SBATCH --nodes=2           # EDIT
+#SBATCH --ntasks-per-node=2 # EDIT
+#SBATCH --cpus-per-task=1   # EDIT
+#SBATCH --time=00:30:00     # EDIT
+#SBATCH --hint=nomultithread
+set -euo pipefail
+
+train=${TRAIN:-$PWD/build/train}              # EDIT: the program, and load any modules here
+script=${SCALING:-$PWD/benchmarks/scaling.py} # EDIT
+
+python3 "$script" --train "$train" "$@"

@@ -1,0 +1,62 @@
+#include <lockstep/collectives/ranks.h>
+#include <lockstep/trainers/detail/cpu_kernels.h>
+#include <lockstep/trainers/detail/ordered_sum.h>
+
+namespace lockstep::detail {
+
+OrderedSum::OrderedSum(World& world, Communicator& communicator, const FlatWeights& weights, GradientBuckets& gradients)
+    : world_(world), communicator_(communicator), weights_(weights), gradients_(gradients) {
+  if (world.device().is_cuda())
+    throw InputError("--reproducible is for CPUs, as NCCL adds in an order of its own. Drop it, or use --device cpu.");
+}
+
+void OrderedSum::add_pass(bool is_last) {
+  int64_t writes = 0;
+  for (const Parameter& parameter : weights_.parameters()) writes += parameter.tensor()._version();
+  if (std::exchange(writes_to_weights_, writes).value_or(writes) != writes) {
+    throw InputError(
+        "--reproducible cannot cover a model that writes to its weights in forward, as what a micro-batch sees would ",
+        "depend on the rank count. Drop it.");
+  }
+  if (!is_last) round(/*more=*/true);
+}
+
+void OrderedSum::finish() {
+  while (round(/*more=*/false)) {
+  }
+  has_sum_ = false;
+  writes_to_weights_.reset();
+}
+
+bool OrderedSum::round(bool more) {
+  const bool any_more = reduce(world_, more ? 1 : 0, Reduce::max) > 0;
+  // Adding minus zero changes no bit, and adding zero would change a minus zero.
+  gradients_.fill_unwritten(-0.0);
+  if (has_sum_) gradients_.values().add_(so_far_);
+  gradients_.reduce();
+  for (const Bucket& bucket : weights_.layout().buckets) {
+    communicator_.start_all_gather(gradients_.values().narrow(0, bucket.begin, bucket.length));
+  }
+  communicator_.finish_started();
+  if (!any_more) return false;
+  gradients_.start_again();
+  if (world_.is_main()) {
+    if (!so_far_.defined()) so_far_ = gradients_.values().new_empty(gradients_.values().sizes());
+    so_far_.copy_(gradients_.values());
+    has_sum_ = true;
+  }
+  return true;
+}
+
+double OrderedSum::sum_of_squares() const {
+  double total = 0;
+  for (size_t i = 0; world_.is_main() && i < weights_.parameters().size(); ++i) {
+    const at::Tensor gradient = weights_.view_in(gradients_.values(), i);
+    const auto length = static_cast<size_t>(gradient.numel());
+    total += gradient.scalar_type() == at::kDouble ? detail::sum_of_squares(gradient.const_data_ptr<double>(), length)
+                                                   : detail::sum_of_squares(gradient.const_data_ptr<float>(), length);
+  }
+  return total;
+}
+
+}  // namespace lockstep::detail
