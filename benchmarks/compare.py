@@ -73,7 +73,10 @@ def time_updates(folder: Path, args: argparse.Namespace) -> dict[tuple[str, str]
             results = {each: measure(jobs[each], name, args.updates or WORKLOADS[name].updates) for each in entrants}
             for each, result in results.items():
                 samples[name, each].append(result)
-                if not math.isclose(result.fifth_loss, results[entrants[0]].fifth_loss, rel_tol=1e-4):
+                rounded = "bf16" in each or "bf16" in entrants[0]
+                if not math.isclose(
+                    result.fifth_loss, results[entrants[0]].fifth_loss, rel_tol=1e-2 if rounded else 1e-4
+                ):
                     sys.exit(f"{name}: the contenders' fifth losses differ: {results}")
     return samples
 

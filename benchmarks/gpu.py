@@ -70,7 +70,7 @@ def with_pytorch(case: Case, args: argparse.Namespace, compiled: bool) -> float:
         with torch.autocast(args.device, torch.bfloat16):
             return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
-    forward = torch.compile(loss_of) if compiled else loss_of
+    forward = torch.compile(loss_of, dynamic=False) if compiled else loss_of
     batches = list(
         zip(*(each.contiguous().to(args.device).chunk(args.updates) for each in (case.x, case.y)), strict=True)
     )

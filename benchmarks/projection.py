@@ -41,9 +41,8 @@ def costs(work: Work, ranks: int, args: argparse.Namespace) -> dict[str, float]:
     buckets = math.ceil(work.bytes / (args.bucket_mb * 2**20))
     on_link = work.bytes * (nodes - 1) / nodes / (args.gbit * 1e9 / 8 * args.payload)
     optimizer = work.optimizer / ranks
-    exposed_gradients = (
-        max(on_link / buckets, on_link * args.wire_share - work.backward * (1 - 1 / buckets)) if nodes > 1 else 0
-    )
+    gradients = on_link * args.wire_share
+    exposed_gradients = max(gradients / buckets, gradients - work.backward / args.accumulate * (1 - 1 / buckets))
     exposed_weights = max(on_link / buckets, on_link - optimizer * (1 - 1 / buckets))
     # For each bucket, both ways, a rank has a message to and from every other node; then the allreduce has its rounds.
     messages = 2 * buckets * (nodes - 1) * args.message_us
@@ -67,6 +66,7 @@ def main() -> None:
     parser.add_argument("--latency-us", type=float, default=10)
     parser.add_argument("--message-us", type=float, default=2, help="what a rank spends on sending and receiving one")
     parser.add_argument("--memory-gb", type=float, default=200, help="what a node can read, in GB/s")
+    parser.add_argument("--accumulate", type=int, default=1, help="as in the run; only the last backward pass overlaps")
     parser.add_argument("--bucket-mb", type=float, default=8)
     parser.add_argument(
         "--bf16", dest="wire_share", action="store_const", const=0.5, default=1.0, help="as --wire bf16"

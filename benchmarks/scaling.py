@@ -32,11 +32,18 @@ def random_images(folder: Path, samples: int) -> list[str]:
     return ["--train", str(images), "--model-option", "hidden=1024,1024"]
 
 
+def physical_cores() -> int:
+    topologies = (
+        Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in os.sched_getaffinity(0)
+    )
+    return len({each.read_text() if each.exists() else each for each in topologies})
+
+
 def launcher(args: argparse.Namespace, ranks: int) -> list[str]:
     if args.launcher:
         return [*shlex.split(args.launcher), str(ranks)]
     if "SLURM_JOB_ID" not in os.environ:
-        return ["mpirun", "-np", str(ranks)]
+        return ["mpirun", "--map-by", f"slot:PE={args.threads}", "-np", str(ranks)]
     # Nodes are filled one by one, as a job of that size would have them.
     nodes = -(-ranks * int(os.environ["SLURM_JOB_NUM_NODES"]) // int(os.environ["SLURM_NTASKS"]))
     return ["srun", "--mpi=pmix", f"--cpus-per-task={args.threads}", f"--nodes={nodes}", f"--ntasks={ranks}"]
@@ -73,9 +80,8 @@ def write(args: argparse.Namespace, runs: dict[tuple[str, int, int], list[dict[s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    most = int(os.environ.get("SLURM_NTASKS", len(os.sched_getaffinity(0))))
     parser.add_argument("--train", default="train", help="the program")
-    parser.add_argument("--ranks", type=int, nargs="+", default=[2**power for power in range(most.bit_length())])
+    parser.add_argument("--ranks", type=int, nargs="+", help="by default the powers of two that fit")
     parser.add_argument("--threads", type=int, default=int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
     parser.add_argument(
         "--batch-size", type=int, default=64, help="for each rank; in strong scaling, at the most ranks"
@@ -91,6 +97,8 @@ def main() -> None:
     if (args.output / "scaling.csv").exists():
         parser.error(f"{str(args.output)!r} holds earlier results. Choose another --output.")
 
+    most = int(os.environ.get("SLURM_NTASKS", max(1, physical_cores() // args.threads)))
+    args.ranks = args.ranks or [2**power for power in range(most.bit_length())]
     args.output.mkdir(parents=True, exist_ok=True)
     largest = args.batch_size * max(args.ranks)
     batches = {"strong": lambda _: largest, "weak": lambda ranks: args.batch_size * ranks}

@@ -13,11 +13,15 @@ namespace {
 
 int64_t divide_up(int64_t total, int64_t part) { return (total + part - 1) / part; }
 
+std::optional<c10::Stream> stream_for_copies(c10::Device device) {
+  if (device.is_cpu()) return std::nullopt;
+  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+}
+
 // On a stream of its own, which the loading thread waits for while the device computes on.
-void copy_beside_compute(Batch& batch, c10::Device device) {
-  const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+void copy_beside_compute(Batch& batch, c10::Stream stream) {
   const c10::StreamGuard guard(stream);
-  for (auto& [name, values] : batch) values = values.to(device, values.scalar_type(), /*non_blocking=*/true);
+  for (auto& [name, values] : batch) values = values.to(stream.device(), values.scalar_type(), /*non_blocking=*/true);
   stream.synchronize();
 }
 
@@ -32,7 +36,7 @@ struct Dealer {
   int64_t global_batch = 0;
   int64_t updates_per_epoch = 0;
   int64_t update = 0;
-  c10::Device device = c10::kCPU;
+  std::optional<c10::Stream> copies;  // To a GPU.
   std::vector<int64_t> order;
 
   std::vector<MicroBatch> operator()() {
@@ -56,7 +60,7 @@ struct Dealer {
                        .equal_passes = options.equal_passes};
       micro.batch = fetch(micro, epoch);
       micro.on_host = micro.batch;
-      if (!device.is_cpu()) copy_beside_compute(micro.batch, device);
+      if (copies) copy_beside_compute(micro.batch, *copies);
       mine.push_back(std::move(micro));
     }
     ++update;
@@ -89,7 +93,7 @@ struct Dealer {
                                .epoch_seed = derive_seed(options.seed, options.stream, {options.id, epoch})});
     for (auto& [name, values] : batch) {
       if (spare && values.dim() > 0) values = values.narrow(0, 0, 0);
-      if (device.is_cuda() && values.is_cpu()) values = values.pin_memory();
+      if (copies && values.is_cpu()) values = values.pin_memory();
     }
     return batch;
   }
@@ -165,7 +169,7 @@ Update Loader::next() {
                .global_batch = global_batch_,
                .updates_per_epoch = per_epoch,
                .update = updates_done_,
-               .device = world_.device()},
+               .copies = stream_for_copies(world_.device())},
         ahead, world_.device());
   }
   if (options_.stream == Stream::training && options_.id == 0) detail::activity().update = updates_done_ + 1;

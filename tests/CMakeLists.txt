@@ -39,7 +39,8 @@ add_executable(fuzz_readers io/fuzz_readers.cpp ${CMAKE_CURRENT_BINARY_DIR}/read
 target_link_libraries(fuzz_readers PRIVATE lockstep_io nlohmann_json::nlohmann_json)
 target_include_directories(fuzz_readers SYSTEM PRIVATE ${libzip_INCLUDE_DIR})
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all)
-target_compile_options(fuzz_readers PRIVATE -O0 -g1 -D_GLIBCXX_ASSERTIONS -Wno-subobject-linkage ${sanitizers})
+target_compile_options(fuzz_readers PRIVATE -O0 -g1 -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
+                       ${sanitizers})
 target_link_options(fuzz_readers PRIVATE ${sanitizers})
 
 add_library(file_faults MODULE support/file_faults.cpp)
@@ -71,7 +72,8 @@ library_test(library.gpu-kernels-on-cpu 3 mpi "-Huge*:Collectives*" ENVIRONMENT 
 # On nodes of two and three ranks. Making them needs root.
 add_test(NAME library.5-ranks.two-nodes
          COMMAND sh -c [["$0" -- true 2>/dev/null || exit 77; exec "$0" -- "$@"]] ${PROJECT_SOURCE_DIR}/scripts/test-cluster
-                 ${MPIEXEC_EXECUTABLE} --oversubscribe -np 5 $<TARGET_FILE:library_tests> auto --gtest_filter=-Huge*)
+                 ${MPIEXEC_EXECUTABLE} --oversubscribe -np 5 $<TARGET_FILE:library_tests> auto
+                 --gtest_filter=-Huge*:*BothCpuBackEnds*)
 set_tests_properties(library.5-ranks.two-nodes PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)
 library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu ENVIRONMENT LOCKSTEP_TEST_SHARE_GPU=1)

@@ -150,7 +150,7 @@ struct Optimizer::Parts {
     return detail::scheduled_rate(options.schedule, plateau, applied, rate, options.lr);
   }
 
-  void require_reproducible_pass(const MicroBatch& micro, bool communicates) const {
+  void require_reproducible_pass(bool communicates) const {
     const std::string changed = buffers.first_changed();
     if (communicates || !changed.empty()) {
       throw InputError("--reproducible cannot cover ",
@@ -158,7 +158,6 @@ struct Optimizer::Parts {
                                     : concat("the buffer ", quote(changed), ", which forward changes"),
                        ": as with batch norm, the result would depend on the rank count. Drop it.");
     }
-    if (micro.rows.empty()) throw InputError("reproducible needs the micro-batches of a Loader, whose order it keeps.");
   }
 
   // The one small allreduce of an update.
@@ -260,7 +259,7 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
   self.totals[Totals::passes] += 1;
   // Where forward communicates, backward does too: every rank must take part, and buckets must not cut in.
   const bool communicates = micro.equal_passes || self.world.state().communicating_forwards > 0;
-  if (self.ordered) self.require_reproducible_pass(micro, communicates);
+  if (self.ordered) self.require_reproducible_pass(communicates);
   const Autocast off(self.world.device(), Precision::fp32);
   if (loss.weight != 0 || communicates) {
     // In fp16 the factor itself could overflow.
@@ -271,7 +270,7 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
                              .sends = micro.last && !communicates && !self.ordered,
                              .is_spare = loss.weight == 0 && micro.rows.empty()});
   }
-  if (self.ordered) self.ordered->add_pass(micro.last);
+  if (self.ordered) self.ordered->add_pass(micro);
 }
 
 void Optimizer::backward(const at::Tensor& loss, double weight, const MicroBatch& micro) {

@@ -1,3 +1,4 @@
+#include <numeric>
 #include <unordered_set>
 
 #include <ATen/autocast_mode.h>
@@ -91,7 +92,16 @@ struct Recompute : torch::autograd::Function<Recompute> {
     context->set_materialize_grads(false);
     context->saved_data["call"] = c10::IValue::make_capsule(call);
     context->save_for_backward(inputs_and_parameters.vec());
-    return (*call)(inputs_and_parameters.slice(0, inputs_and_parameters.size() - call->parameters.size()).vec());
+    const Tensors inputs = inputs_and_parameters.slice(0, inputs_and_parameters.size() - call->parameters.size()).vec();
+    const auto writes = [&] {
+      return std::transform_reduce(inputs.begin(), inputs.end(), int64_t{0}, std::plus(),
+                                   std::mem_fn(&at::Tensor::_version));
+    };
+    const int64_t writes_before = writes();
+    Tensors outputs = (*call)(inputs);
+    if (writes() != writes_before)
+      throw Error("recompute: the stretch changes its input, and would do so twice. Have it work on a copy.");
+    return outputs;
   }
 
   static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& gradients) {
@@ -137,13 +147,18 @@ Tensors recompute(const Weights& weights, const Stretch& stretch, const Tensors&
   for (const auto& named : weights.parameters) {
     const bool listed =
         std::ranges::any_of(parameters, [&](const at::Tensor& each) { return each.is_same(named.second); });
+    if (named.second.requires_grad() && !torch::autograd::impl::hooks(named.second).empty()) {
+      throw Error("recompute would run the hook on ", quote(named.first),
+                  " twice. Remove it, or run that part without recompute.");
+    }
     if (named.second.requires_grad() && !listed) parameters.push_back(named.second);
   }
   Tensors all = inputs;
   all.insert(all.end(), parameters.begin(), parameters.end());
   if (!c10::GradMode::is_enabled() || std::ranges::none_of(all, &at::Tensor::requires_grad)) return stretch(inputs);
-  return Recompute::apply(at::TensorList(all),
-                          c10::make_intrusive<Call>(stretch, parameters, weights.buffers, all.front().device()));
+  const auto on_device = std::ranges::find_if_not(all, &at::Tensor::is_cpu);
+  const c10::Device device = on_device == all.end() ? at::kCPU : on_device->device();
+  return Recompute::apply(at::TensorList(all), c10::make_intrusive<Call>(stretch, parameters, weights.buffers, device));
 }
 
 }  // namespace lockstep

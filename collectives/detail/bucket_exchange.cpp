@@ -6,6 +6,9 @@
 #include <lockstep/collectives/detail/reduce_kernel.h>
 #include <lockstep/runtime/detail/timeline.h>
 
+// Sends are always posted before receives. A long message waits for its receiver's go-ahead, which over TCP shares a
+// socket with that rank's own data. Given in the other order it can queue behind that data, and the two directions take
+// turns.
 namespace lockstep::detail {
 
 BucketExchange::BucketExchange(const MpiComm& all, std::optional<MpiComm> node) : all_(all), node_(std::move(node)) {
@@ -66,17 +69,17 @@ void BucketExchange::reduce_scatter(const Operation& operation, const std::vecto
   };
 
   Transfers transfers(all_);
-  std::vector<const std::byte*> sums;
-  for (size_t pool = 0; pool < pools_.size(); ++pool) {
-    sums.push_back(slot(pool));
-    if (pool != own_pool_) transfers.receive(agent(pool, all_.rank()), slot(pool), wire_bytes);
-  }
   meet();
   for (size_t i = 0; i < in_care_.size(); ++i) {
     std::byte* outbox = slot(pools_.size() + i);
     const std::byte* sum = pooled(in_care_[i], narrow ? slot(own_pool_) : outbox);
     if (narrow) round_to_bf16(outbox, sum, count);
     transfers.send(in_care_[i], narrow ? outbox : sum, wire_bytes);
+  }
+  std::vector<const std::byte*> sums;
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    sums.push_back(slot(pool));
+    if (pool != own_pool_) transfers.receive(agent(pool, all_.rank()), slot(pool), wire_bytes);
   }
   sums[own_pool_] = pooled(all_.rank(), slot(own_pool_));
   transfers.wait();
@@ -92,10 +95,11 @@ void BucketExchange::all_gather(const Operation& operation, const std::vector<st
   const size_t bytes = operation.input.nbytes();
   const auto offset = [bytes](int slice) { return static_cast<size_t>(slice) * bytes; };
   Transfers transfers(all_);
-  for (const int slice : in_care_) transfers.receive(slice, operation.out() + offset(slice), bytes);
+
   for (size_t distance = 1; distance < pools_.size(); ++distance) {
     transfers.send(agent((own_pool_ + distance) % pools_.size(), all_.rank()), operation.in(), bytes);
   }
+  for (const int slice : in_care_) transfers.receive(slice, operation.out() + offset(slice), bytes);
   transfers.wait();
   if (places.front() == places.back()) return;  // One copy serves the pool.
   meet();

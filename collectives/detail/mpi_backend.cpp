@@ -3,7 +3,8 @@
 //
 // Each rank owns one part of a tensor. To reduce, every rank sends each part straight to its owner, who adds them
 // in rank order; to gather, owners send their part to everyone. A rank so sends (ranks - 1) / ranks of the tensor
-// each way, as in a ring, and the order of the sum never depends on timing.
+// each way, as in a ring, and the order of the sum never depends on timing. Long sends are posted before
+// receives, for the reason that bucket_exchange.cpp gives.
 
 #include <lockstep/collectives/detail/backend.h>
 #include <lockstep/collectives/detail/bucket_exchange.h>
@@ -105,10 +106,12 @@ class Messages {
       const size_t mine = length(comm_.rank());
       sources[static_cast<size_t>(comm_.rank())] = piece(comm_.rank());
       for (int distance = 1; distance < comm_.size(); ++distance) {
+        transfers.send(after(distance), piece(after(distance)), length(after(distance)) * width);
+      }
+      for (int distance = 1; distance < comm_.size(); ++distance) {
         std::byte* slot = inbox_.data() + (static_cast<size_t>(distance - 1) * round * width);
         sources[static_cast<size_t>(before(distance))] = slot;
         transfers.receive(before(distance), slot, mine * width);
-        transfers.send(after(distance), piece(after(distance)), length(after(distance)) * width);
       }
       transfers.wait();
       reduce_into(result + (done * width), sources, mine, operation.input.scalar_type(), operation.reduce);
@@ -123,8 +126,10 @@ class Messages {
     };
     Transfers transfers(comm_);
     for (int distance = 1; distance < comm_.size(); ++distance) {
-      transfers.receive(before(distance), part(before(distance)), parts.length(before(distance)) * width);
       transfers.send(after(distance), part(comm_.rank()), parts.length(comm_.rank()) * width);
+    }
+    for (int distance = 1; distance < comm_.size(); ++distance) {
+      transfers.receive(before(distance), part(before(distance)), parts.length(before(distance)) * width);
     }
     transfers.wait();
   }

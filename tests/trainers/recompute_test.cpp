@@ -62,6 +62,14 @@ TEST(Recompute, KeepsNoActivationAndRunsAgainUnderTheSameAutocast) {
   EXPECT_TRUE(weight.grad().defined());
 }
 
+TEST(Recompute, RefusesWhatItWouldDoTwice) {
+  const at::Tensor weight = leaf(noise({3}, 1));
+  const auto through = [&](const at::Tensor& input) { return input.div_(2) * weight; };
+  EXPECT_TRUE(refuses([&] { recompute({{"weight", weight}}, through, noise({3}, 2)); }, "changes its input"));
+  weight.register_hook([](const at::Tensor& gradient) { return gradient / 2; });
+  EXPECT_TRUE(refuses([&] { recompute({{"weight", weight}}, through, noise({3}, 2)); }, "hook on 'weight'"));
+}
+
 TEST(Recompute, RefusesAWeightThatItWasNotToldOf) {
   const at::Tensor hidden = leaf(noise({3}, 1));
   const at::Tensor result = recompute({}, [&](const at::Tensor& input) { return input * hidden; }, leaf(noise({3}, 2)));

@@ -1,16 +1,37 @@
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/world_state.h>
 #include <lockstep/trainers/detail/cpu_kernels.h>
 #include <lockstep/trainers/detail/ordered_sum.h>
 
 namespace lockstep::detail {
+namespace {
+
+// Ranks come to a round at different points of their loops, so two sums at once would wait for each other.
+const OrderedSum* in_progress = nullptr;
+
+}  // namespace
 
 OrderedSum::OrderedSum(World& world, Communicator& communicator, const FlatWeights& weights, GradientBuckets& gradients)
     : world_(world), communicator_(communicator), weights_(weights), gradients_(gradients) {
+  if (world.state().options.threads == 0) {
+    throw InputError("reproducible needs WorldOptions::threads to be set, as the default changes with the rank count.");
+  }
   if (world.device().is_cuda())
     throw InputError("--reproducible is for CPUs, as NCCL adds in an order of its own. Drop it, or use --device cpu.");
 }
 
-void OrderedSum::add_pass(bool is_last) {
+OrderedSum::~OrderedSum() {
+  if (in_progress == this) in_progress = nullptr;
+}
+
+void OrderedSum::add_pass(const MicroBatch& micro) {
+  if (const OrderedSum* other = std::exchange(in_progress, this); other != nullptr && other != this) {
+    throw Error("reproducible optimizers must take turns: call one's step() before the backward() of another.");
+  }
+  if (micro.rows.empty() || micro.index / world_.size() != rounds_) {
+    throw Error(
+        "reproducible needs every micro-batch of a Loader's update, in order. To leave one out, give it weight 0.");
+  }
   int64_t writes = 0;
   for (const Parameter& parameter : weights_.parameters()) writes += parameter.tensor()._version();
   if (std::exchange(writes_to_weights_, writes).value_or(writes) != writes) {
@@ -18,13 +39,16 @@ void OrderedSum::add_pass(bool is_last) {
         "--reproducible cannot cover a model that writes to its weights in forward, as what a micro-batch sees would ",
         "depend on the rank count. Drop it.");
   }
-  if (!is_last) round(/*more=*/true);
+  ++rounds_;
+  if (!micro.last) round(/*more=*/true);
 }
 
 void OrderedSum::finish() {
   while (round(/*more=*/false)) {
   }
   has_sum_ = false;
+  rounds_ = 0;
+  if (in_progress == this) in_progress = nullptr;
   writes_to_weights_.reset();
 }
 

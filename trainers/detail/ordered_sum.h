@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/io/update.h>
 #include <lockstep/trainers/detail/gradient_buckets.h>
 
 namespace lockstep::detail {
@@ -12,9 +13,12 @@ class OrderedSum {
  public:
   /// The communicator must add in rank order.
   OrderedSum(World& world, Communicator& communicator, const FlatWeights& weights, GradientBuckets& gradients);
+  ~OrderedSum();
+  OrderedSum(const OrderedSum&) = delete;
+  OrderedSum& operator=(const OrderedSum&) = delete;
 
   /// After each backward pass. Throws if forward has written to the weights since the one before.
-  void add_pass(bool is_last);
+  void add_pass(const MicroBatch& micro);
   /// Takes part in the rounds that are left. Every rank then holds the whole sum.
   void finish();
   /// Of the whole sum, over blocks that do not depend on the rank count. Rank 0 gives it, and the others 0.
@@ -30,6 +34,7 @@ class OrderedSum {
   GradientBuckets& gradients_;
   at::Tensor so_far_;  // On rank 0.
   bool has_sum_ = false;
+  int64_t rounds_ = 0;
   std::optional<int64_t> writes_to_weights_;
 };
 
