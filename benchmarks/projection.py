@@ -4,8 +4,9 @@
     python3 projection.py one --gbit 100 --ranks-per-node 32
 
 Each node sends (nodes - 1) / nodes of the gradient, and then as much of the weights. All of the first but one bucket
-can hide behind backward, and all of the second but one bucket's pass behind the optimizer. It assumes a network that
-does not block, ranks that keep the same pace, and spare cycles for sending.
+can hide behind backward, and all of the second but one bucket's pass behind the optimizer. Efficiency is the share of
+an update that is left to compute. It assumes a network that does not block, ranks that keep the same pace, and spare
+cycles for sending.
 """
 
 import argparse
@@ -78,8 +79,7 @@ def main() -> None:
     for ranks in args.ranks:
         causes = costs(work, ranks, args)
         total = sum(causes.values())
-        del causes["compute"]
-        efficiency = (work.forward + work.backward + work.optimizer) / total
+        efficiency = causes.pop("compute") / total
         print(f"{ranks},{1e3 * total:.4g},{efficiency:.3f},{max(causes, key=causes.__getitem__)}")
 
 
