@@ -45,7 +45,7 @@ std::optional<ExportedTensor> score_output(const ExportedFacts& facts) {
 
 // Flat rows take the model's shape, and dimensions of 1 may come and go. Anything else would scramble the values.
 at::Tensor fitted(const at::Tensor& tensor, const ExportedTensor& spec) {
-  const at::Tensor typed = tensor.to(spec.type);
+  at::Tensor typed = tensor.to(spec.type);
   if (std::ssize(spec.sizes) == tensor.dim() || spec.sizes.empty()) return typed;
   std::vector<int64_t> given = tensor.sizes().slice(1).vec();
   std::erase(given, 1);

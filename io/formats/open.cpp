@@ -35,7 +35,10 @@ void refuse_foreign_format(const std::string& name, std::string_view head) {
 // Only a name can tell a table of one column from lines of prose.
 TextFormat guess_format(const fs::path& path, std::string_view text, const OpenOptions& options) {
   const ReadOptions& read = options.read;
-  if (looks_like_json(text)) return TextFormat::json;
+  // Below a comment or a fence it is still JSON, and that reader names the fault better.
+  const bool json_below =
+      text.substr(text.find_first_of("\r\n") + 1).starts_with("{\"") && text.find_first_of("#/`") == 0;
+  if (looks_like_json(text) || json_below) return TextFormat::json;
   if (options.prose == OpenOptions::Prose::never || read.delimiter || read.decimal_mark || read.header) {
     return TextFormat::csv;
   }

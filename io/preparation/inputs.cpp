@@ -92,9 +92,9 @@ class FixedInputs final : public Inputs {
 
 // A stray word among numbers is a slip to report, and no reason to read them all as text.
 bool mostly_numbers(const DataFile& file, const std::string& field) {
-  const Names cells = file.text(field);
-  const auto is_number = [](const std::string& cell) { return !cell.empty() && could_be_number(cell); };
-  return 2 * std::ranges::count_if(cells, is_number) >= std::ssize(cells) - std::ranges::count(cells, "");
+  Names cells = file.text(field);
+  std::erase_if(cells, is_missing);
+  return 2 * std::ranges::count_if(cells, could_be_number) >= std::ssize(cells);
 }
 
 // Empty for numbers, which may still turn out to be ids.

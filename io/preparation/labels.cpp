@@ -58,8 +58,20 @@ void ClassLabels::learn(RowSpan training_rows, std::optional<int64_t> classes, P
   if (numeric_) std::ranges::sort(names, {}, parse_number);
   refuse_unlikely_classes(names, training_rows.size());
   warn_of_letter_case(file_.name(), names);
+  warn_of_lone_label(used);
   learnt.outputs = classes.value_or(std::ssize(names));
   learnt.class_names = std::move(names);
+}
+
+// Where the other classes have several rows, it is likely another spelling of one of them.
+void ClassLabels::warn_of_lone_label(const std::vector<bool>& used) const {
+  std::vector<int64_t> counts(used.size());
+  for (const int32_t code : words_.codes()) ++counts[static_cast<size_t>(code)];
+  const auto lone = std::ranges::find(counts, 1);
+  const auto code = static_cast<int32_t>(lone - counts.begin());
+  if (lone == counts.end() || !used[static_cast<size_t>(code)] || words_.codes().size() < 2 * counts.size()) return;
+  log(Level::warning, concat(place(words_.first_row_with(code)), ": the label ", quote(words_.word(code)),
+                             " occurs only here, and is taken for a class of its own."));
 }
 
 void ClassLabels::refuse_unlikely_classes(const Names& names, size_t training_rows) const {

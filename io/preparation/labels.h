@@ -19,6 +19,7 @@ class ClassLabels {
 
  private:
   void refuse_unlikely_classes(const Names& names, size_t training_rows) const;
+  void warn_of_lone_label(const std::vector<bool>& used) const;
   std::string place(int64_t row) const { return file_.place(row, field_); }
 
   const DataFile& file_;

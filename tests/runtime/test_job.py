@@ -29,7 +29,7 @@ def test_l5_a_small_dev_shm_gives_a_notice_and_messages(size):
     small = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
     # Open MPI keeps its own segments there too.
     output = run(f"{flags} --output small", 2, prefix=small, env={"OMPI_MCA_btl_vader_backing_directory": "."})
-    assert output.count("/dev/shm cannot hold") == 1
+    assert output.count("so ranks will exchange MPI messages") == 1
     assert summary("small")["backend"] == "mpi"
     run(f"{flags} --output roomy", 2)
     assert_close(weights("small"), weights("roomy"), 0)

@@ -45,9 +45,10 @@ Ties ties_of(std::vector<double> scores, const std::set<int64_t>& positives) {
   Ties ties;
   for (const auto& entry : positives_at) {
     const int64_t ahead = std::ranges::count_if(scores, [&](double other) { return other > entry.first; });
-    ties.push_back({.ahead = entry.first == -INFINITY ? std::numeric_limits<int32_t>::max() : ahead,
-                    .items = std::ranges::count(scores, entry.first),
-                    .positives = entry.second});
+    ties.push_back(
+        {.ahead = entry.first == -std::numeric_limits<double>::infinity() ? std::numeric_limits<int32_t>::max() : ahead,
+         .items = std::ranges::count(scores, entry.first),
+         .positives = entry.second});
   }
   return ties;
 }
