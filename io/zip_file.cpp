@@ -1,3 +1,5 @@
+#include <utility>
+
 #include <zip.h>
 
 #include <lockstep/io/detail/files.h>
@@ -45,7 +47,7 @@ std::string ZipFile::read(const std::string& name) const {
   std::string bytes(entry.size + 1, '\0');
   zip_int64_t got = zip_fread(file.get(), bytes.data(), bytes.size());
   if (got >= 0 && zip_fread(file.get(), &bytes.back(), 1) != 0) got = -1;
-  if (got != static_cast<zip_int64_t>(entry.size)) {
+  if (std::cmp_not_equal(got, entry.size)) {
     refuse_archive(path_, concat(quote(name), ": ", got < 0 ? zip_file_strerror(file.get()) : "it has another size"));
   }
   bytes.pop_back();

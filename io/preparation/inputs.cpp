@@ -133,7 +133,7 @@ std::unique_ptr<Inputs> read_inputs(InputSource source, const Preprocessing& lea
   if (learns ? tokens.empty() && !are_sequences(options) : learnt.max_length == 0) {
     return std::make_unique<FixedInputs>(std::move(source), std::move(column), learnt);
   }
-  return std::make_unique<Sequences>(std::move(source), tokens, learnt, std::move(column));
+  return std::make_unique<Sequences>(std::move(source), tokens, learnt, column);
 }
 
 Column held(Column column, const DataOptions& options) {

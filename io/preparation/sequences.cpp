@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/preparation/fields.h>
@@ -23,7 +24,7 @@ bool takes_one_hot(const ModelNeeds& needs) {
 
 }  // namespace
 
-Sequences::Sequences(InputSource source, std::string tokens, const Preprocessing& learnt, Column numbers)
+Sequences::Sequences(InputSource source, std::string tokens, const Preprocessing& learnt, const Column& numbers)
     : source_(std::move(source)), tokens_(std::move(tokens)) {
   const DataOptions& options = source_.options;
   const bool has_targets = source_.purpose != Purpose::predict;
@@ -152,7 +153,7 @@ void Sequences::check_ids() {
     const at::Tensor wide = block.to(at::kDouble);
     const std::span<double> ids = values_of<double>(wide);
     for (const double& id : ids) {
-      if (!(id >= 0 && id < largest_vocabulary) || id != static_cast<double>(static_cast<int64_t>(id))) {
+      if (std::isnan(id) || id < 0 || id >= largest_vocabulary || id != static_cast<double>(static_cast<int64_t>(id))) {
         throw InputError(place(locate(column_, block_rows, &id - ids.data()).first), ": ", id,
                          " is no token id; those are whole numbers from 0 to ", largest_vocabulary - 1,
                          ". Mend it, or store measurements as fractions.");

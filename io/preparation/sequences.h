@@ -8,7 +8,7 @@ namespace lockstep::detail {
 class Sequences final : public Inputs {
  public:
   /// Text is read from the file; numbers are given.
-  Sequences(InputSource source, std::string tokens, const Preprocessing& learnt, Column numbers = {});
+  Sequences(InputSource source, std::string tokens, const Preprocessing& learnt, const Column& numbers = {});
 
   int64_t rows() const override { return column_.rows(); }
   void find_gaps(Gaps& gaps) override;

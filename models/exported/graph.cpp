@@ -130,15 +130,16 @@ void Graph::plan_lifetimes() {
   std::vector<size_t> touched;
   for (const Operand& output : outputs) output.list_slots(touched);
   for (const size_t slot : touched) read_later[slot] = true;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    touched = node->outputs;
-    for (const Operand& input : node->inputs) input.list_slots(touched);
-    node->spent.clear();
+  for (size_t index = nodes.size(); index-- > 0;) {
+    Node& node = nodes[index];
+    touched = node.outputs;
+    for (const Operand& input : node.inputs) input.list_slots(touched);
+    node.spent.clear();
     for (const size_t slot : touched) {
-      if (!read_later[slot]) node->spent.push_back(slot);
+      if (!read_later[slot]) node.spent.push_back(slot);
       read_later[slot] = true;
     }
-    for (Graph& inner : node->graphs) inner.plan_lifetimes();
+    for (Graph& inner : node.graphs) inner.plan_lifetimes();
   }
 }
 

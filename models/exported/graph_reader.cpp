@@ -93,8 +93,11 @@ class GraphReader {
 
  private:
   static void append_flat(Operand operand, std::vector<Operand>& all) {
-    if (operand.source != Source::list) all.push_back(std::move(operand));
-    std::ranges::move(operand.items, std::back_inserter(all));
+    if (operand.source == Source::list) {
+      std::ranges::move(operand.items, std::back_inserter(all));
+    } else {
+      all.push_back(std::move(operand));
+    }
   }
 
   void define(const Json& argument, std::vector<size_t>& slots) {

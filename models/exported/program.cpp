@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <ATen/ops/arange.h>
+
 #include <lockstep/models/exported/program.h>
 #include <lockstep/runtime/error.h>
 
@@ -21,6 +23,16 @@ const at::Tensor& checked(const TensorMap& given, const ExportedTensor& spec) {
   return tensor;
 }
 
+at::Tensor argument_for(const Program::Input& input, const at::Tensor& tensor, Program::Pass pass) {
+  if (pass == Program::Pass::probe && input.kind == Kind::parameter && !tensor.any().item<bool>()) {
+    return at::arange(tensor.numel(), tensor.options()).cos().div(10).view(tensor.sizes());
+  }
+  // Backward needs the values that forward saw, and the caller may have other uses for a batch.
+  const bool spared =
+      input.replaced_by || (input.use.written && (input.kind == Kind::given || pass != Program::Pass::real));
+  return spared ? tensor.clone() : tensor;
+}
+
 }  // namespace
 
 TensorMap Program::run(const TensorMap& given, Pass pass) {
@@ -36,11 +48,7 @@ TensorMap Program::run(const TensorMap& given, Pass pass) {
     }
     if (input.kind == Kind::constant && input.tensor.device() != device) input.tensor = input.tensor.to(device);
     const at::Tensor& tensor = input.kind == Kind::given ? checked(given, input.spec) : input.tensor;
-    // Backward needs the values that forward saw, and the caller may have other uses for a batch.
-    const bool spared = input.replaced_by || (input.use.written && (input.kind == Kind::given || pass != Pass::real));
-    const bool disturbed = pass == Pass::probe && input.kind == Kind::parameter && !tensor.any().item<bool>();
-    arguments.emplace_back(disturbed ? at::arange(tensor.numel(), tensor.options()).cos().div(10).view(tensor.sizes())
-                                     : (spared ? tensor.clone() : tensor));
+    arguments.emplace_back(argument_for(input, tensor, pass));
     if (input.kind == Kind::constant && input.use.written)
       versions.emplace_back(&input, arguments.back().toTensor()._version());
   }

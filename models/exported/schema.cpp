@@ -41,9 +41,10 @@ c10::Layout layout_of(const Json& number) {
 }
 
 double float_of(const Json& number) {
-  if (number == "Infinity") return INFINITY;
-  if (number == "-Infinity") return -INFINITY;
-  return number == "NaN" ? NAN : number.get<double>();
+  using Limits = std::numeric_limits<double>;
+  if (number == "Infinity") return Limits::infinity();
+  if (number == "-Infinity") return -Limits::infinity();
+  return number == "NaN" ? Limits::quiet_NaN() : number.get<double>();
 }
 
 double Retyping::operator()(double number) const {
