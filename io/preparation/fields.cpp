@@ -103,10 +103,10 @@ Names input_fields(const DataFile& file, const Preprocessing& learnt) {
 
 Names label_fields(const DataFile& file, const Preprocessing& learnt, const DataOptions& options) {
   if (learnt.label.empty()) return {};
-  const bool all_there =
-      std::ranges::all_of(split(learnt.label), [&](const auto& name) { return file.find(name).has_value(); });
   // A file of labels has a name of its own for its field, whatever the training file had.
   if (const Names apart = file.label_file_fields(); apart.size() == 1) return apart;
+  const bool all_there =
+      std::ranges::all_of(split(learnt.label), [&](const auto& name) { return file.find(name).has_value(); });
   if (all_there || file.find(learnt.label)) return named_labels(file, learnt.label, options.target);
   return choose_labels(file, {.label = options.label, .target = options.target});
 }

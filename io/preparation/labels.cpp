@@ -40,16 +40,16 @@ void ClassLabels::learn(RowSpan training_rows, std::optional<int64_t> classes, P
     all_indices = all_indices && (is_gap_[code] || parse_integer(distinct[code]));
     highest = std::max(highest, parse_integer(distinct[code]).value_or(0));
   }
-  std::vector<bool> used(distinct.size());
-  for (const int64_t row : training_rows) {
-    for (const int32_t code : words_.row(row)) used[static_cast<size_t>(code)] = true;
-  }
   const bool signs = std::ranges::is_permutation(distinct, Names{"-1", "1"});
   if (all_indices && !signs) {
     learnt.outputs = classes.value_or(std::min(highest, most_classes - 1) + 1);
     return;
   }
 
+  std::vector<bool> used(distinct.size());
+  for (const int64_t row : training_rows) {
+    for (const int32_t code : words_.row(row)) used[static_cast<size_t>(code)] = true;
+  }
   Names names;
   for (size_t code = 0; code < distinct.size(); ++code) {
     if (used[code] && distinct[code] != std::to_string(ignored_label)) names.push_back(distinct[code]);
