@@ -5,7 +5,7 @@ RANKS ?= 2
 CMAKE_FLAGS ?=
 MPIRUN = mpirun --oversubscribe $(if $(filter 0,$(shell id -u)),--allow-run-as-root)
 
-.PHONY: build run test faults lint format bench clean
+.PHONY: build run test package faults lint format bench clean
 .NOTPARALLEL:
 
 define configure
@@ -15,7 +15,7 @@ endef
 build:
 	scripts/setup build
 	$(configure)
-	cmake --build $(BUILD) --target train
+	cmake --build $(BUILD) --target lockstep_train
 
 run: build
 	scripts/setup run
@@ -26,6 +26,10 @@ test:
 	$(configure)
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel 2 --output-on-failure --no-tests=error
+
+package: build
+	scripts/setup package
+	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/packages
 
 faults: build
 	scripts/setup test
@@ -43,7 +47,7 @@ format:
 bench:
 	scripts/setup build bench
 	$(configure)
-	cmake --build $(BUILD) --target update_bench safety_bench load_bench collectives_bench train
+	cmake --build $(BUILD) --target update_bench safety_bench load_bench collectives_bench lockstep_train
 	.venv/bin/python benchmarks/collectives.py --program $(BUILD)/benchmarks/collectives_bench --ranks $(RANKS)
 	PYTHONPATH=python .venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench

@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--operations", nargs="+", choices=list(CROSSINGS), default=list(CROSSINGS))
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES, help="in bytes")
-    parser.add_argument("--scratch", help="a folder that all nodes see")
+    parser.add_argument("--scratch", help="for named pipes, so all ranks must share one kernel")
     args = parser.parse_args()
 
     table = csv.writer(sys.stdout, lineterminator="\n")

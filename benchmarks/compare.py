@@ -1,4 +1,4 @@
-"""Compares Lockstep's update with those of PyTorch DDP and Accelerate, on one node or on several."""
+"""Compares Lockstep's update with those of PyTorch DDP and Accelerate, on one node or on scripts/test-cluster."""
 
 import argparse
 import math
@@ -130,7 +130,7 @@ def main() -> None:
     )
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--contenders", nargs="+", default=[*RIVALS, "lockstep", "exported"], help=HELP)
-    parser.add_argument("--scratch", help="a folder that all nodes see")
+    parser.add_argument("--scratch", help="for named pipes, so all ranks must share one kernel")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:

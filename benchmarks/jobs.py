@@ -44,13 +44,17 @@ def python_program(script: str) -> list[str]:
     return ["--bind-to", "none", sys.executable, str(Path(__file__).with_name(script))]
 
 
-def orders_for(name: str, folder: str) -> Iterator[str]:
-    """For a contender in Python. It also tells torch.distributed where this rank stands."""
+def tell_torch_its_rank() -> None:
     for variable in ("RANK", "LOCAL_RANK"):
         os.environ[variable] = os.environ[f"OMPI_COMM_WORLD_{variable}"]
     os.environ.update(
         WORLD_SIZE=os.environ["OMPI_COMM_WORLD_SIZE"], LOCAL_WORLD_SIZE=os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"]
     )
+
+
+def orders_for(name: str, folder: str) -> Iterator[str]:
+    """For a contender in Python."""
+    tell_torch_its_rank()
     with Path(folder, f"{name}-{os.environ['RANK']}").open() as orders:
         yield from map(str.strip, orders)
 

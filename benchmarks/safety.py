@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from jobs import ENVIRONMENT, free_port
+from jobs import ENVIRONMENT, free_port, tell_torch_its_rank
 from workloads import WORKLOADS
 
 STATE_MB = 12 * sum(parameter.numel() for parameter in WORKLOADS["wide"].model().parameters()) / 2**20
@@ -20,8 +20,7 @@ def time_accelerate(folder: str) -> None:
     """What each of the rival's ranks runs."""
     from accelerate import Accelerator
 
-    rank = os.environ["OMPI_COMM_WORLD_RANK"]
-    os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    tell_torch_its_rank()
     accelerator = Accelerator(cpu=True)
     module = WORKLOADS["wide"].model()
     model, optimizer = accelerator.prepare(module, torch.optim.AdamW(module.parameters()))

@@ -97,6 +97,9 @@ def main() -> None:
     if (args.output / "scaling.csv").exists():
         parser.error(f"{str(args.output)!r} holds earlier results. Choose another --output.")
 
+    if "SLURM_JOB_ID" in os.environ and "SLURM_NTASKS" not in os.environ and not args.launcher:
+        parser.error("the allocation has no task count. Give it --ntasks, or pass --launcher.")
+
     most = int(os.environ.get("SLURM_NTASKS", max(1, physical_cores() // args.threads)))
     args.ranks = args.ranks or [2**power for power in range(most.bit_length())]
     args.output.mkdir(parents=True, exist_ok=True)

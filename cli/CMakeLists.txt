@@ -11,10 +11,21 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   prediction_table.cpp
   task_kind.cpp
   train.cpp
-  translate.cpp)
-target_link_libraries(lockstep_cli PUBLIC lockstep_models PRIVATE Boost::program_options yaml-cpp::yaml-cpp)
+  translate.cpp
+  report/chart.cpp
+  report/command.cpp
+  report/confusion_matrix.cpp
+  report/curves.cpp
+  report/html.cpp
+  report/page.cpp
+  report/tables.cpp
+  report/time_by_rank.cpp)
+lockstep_embed(lockstep_cli lockstep::cli::style_sheet lockstep/cli/report/page.h report/style.css)
+find_package(Boost 1.71 CONFIG REQUIRED COMPONENTS program_options)
+target_link_libraries(lockstep_cli PUBLIC lockstep::lockstep PRIVATE Boost::program_options yaml-cpp::yaml-cpp)
 
-add_executable(train main.cpp)
-target_link_libraries(train PRIVATE lockstep_cli)
-lockstep_precompile(train tensor)
-set_target_properties(train PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The plain name is left to projects that embed Lockstep.
+add_executable(lockstep_train main.cpp)
+target_link_libraries(lockstep_train PRIVATE lockstep_cli)
+lockstep_precompile(lockstep_train tensor)
+set_target_properties(lockstep_train PROPERTIES OUTPUT_NAME train RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -35,12 +35,7 @@ std::vector<Given> values_of(const OptionSpec& option, const YAML::Node& node, c
 
 std::vector<YAML::Node> parse(const std::string& path) {
   try {
-    // yaml-cpp knows no lone carriage return, and would take such a file for one long line.
-    std::string text = read_text_file(path);
-    for (size_t at = 0; at < text.size(); ++at) {
-      if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
-    }
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::vector<YAML::Node> documents = YAML::LoadAll(read_text_file(path));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     return documents;
   } catch (const YAML::Exception& error) {

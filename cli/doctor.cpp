@@ -101,10 +101,7 @@ void doctor(Options options) {
   World world(world_options(options));
   check_ranks(world);
   check_allreduce(world);
-  on_main(world, [&] {
-    check_output(world, options.text("output"));
-    return "";
-  });
+  on_main(world, [&] { check_output(world, options.text("output")); });
   world.print("All checks passed on ", counted(world.size(), "rank"), " and ", counted(world.nodes(), "node"), ".");
 }
 

@@ -138,7 +138,6 @@ void inspect(const std::vector<std::string>& words) {
     } else {
       list_weights(world, path);
     }
-    return "";
   });
 }
 

@@ -3,9 +3,11 @@
 #include <lockstep/cli/doctor.h>
 #include <lockstep/cli/inspect.h>
 #include <lockstep/cli/predict.h>
+#include <lockstep/cli/report/command.h>
 #include <lockstep/cli/train.h>
 #include <lockstep/io/inspection.h>
 #include <lockstep/runtime/signals.h>
+#include <lockstep/runtime/world.h>
 
 namespace {
 
@@ -20,6 +22,8 @@ void dispatch(const std::string& program, const std::vector<std::string>& words)
     cli::inspect({words.begin() + 1, words.end()});
   } else if (first == "predict") {
     cli::predict({words.begin() + 1, words.end()});
+  } else if (first == "report") {
+    cli::report({words.begin() + 1, words.end()});
   } else if (first == "doctor") {
     cli::doctor(cli::read_options({words.begin() + 1, words.end()}));
   } else {

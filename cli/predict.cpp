@@ -110,10 +110,7 @@ void predict(const std::vector<std::string>& words) {
 
   World world(world_choices);
   set_console_level(world.is_main() ? level : Level::error);
-  on_main(world, [&] {
-    require_room(output);
-    return "";
-  });
+  on_main(world, [&] { require_room(output); });
   Preprocessing& learnt = data_choices.preprocessing.emplace(saved_preprocessing(world, run.weights));
   if (!data_choices.inputs.empty()) learnt.inputs = data_choices.inputs;
   model_choice.ask_of(data_choices);
@@ -126,7 +123,6 @@ void predict(const std::vector<std::string>& words) {
   const SlowPhase phase("writing the predictions");
   on_main(world, [&] {
     write_predictions(output, {.target = kind.target, .learnt = learnt, .data = data, .results = results});
-    return "";
   });
   world.print("Wrote the predictions of ", quote(run.weights.string()), " for ",
               counted(data.samples->size(), "sample"), " to ", quote(output.string()), ".");

@@ -77,6 +77,8 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   for (const char* key : {"output", "resume", "model-option"}) output.settings.erase(key);
   for (const char* key : {"task", "precision", "normalize"})
     output.identity[concat("--", key)] = output.settings.at(key);
+  output.job_settings = {"backend",  "bucket-size",   "device",  "devices",    "in-memory", "log-level",
+                         "prefetch", "stall-timeout", "threads", "time-limit", "trace"};
   output.identity["--model"] = model.identity();
   if (output.settings.at("reproducible") == "true")
     output.identity["--threads, with --reproducible"] = output.settings.at("threads");

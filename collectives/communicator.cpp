@@ -20,7 +20,7 @@ std::shared_ptr<detail::Backend> messages(const World& world, Pools pools) {
   return detail::make_mpi_backend(
       {.all = std::move(all),
        .node = pools == Pools::nodes ? std::optional(state.local.duplicate()) : std::nullopt,
-       .spans_nodes = world.nodes() > 1});
+       .node_of_rank = state.node_of_rank});
 }
 
 }  // namespace
@@ -43,9 +43,7 @@ Communicator::Communicator(World& world, Transport transport)
 Communicator::~Communicator() = default;
 
 void Communicator::use_cpu_backend() {
-  if (transport_ == Transport::shared_memory && world_.nodes() > 1) {
-    throw InputError("shared memory needs all ranks on one node, but they are on ", world_.nodes());
-  }
+  world_.state().require_possible(transport_);
   if (transport_ == Transport::mpi || (transport_ == Transport::automatic && world_.nodes() == size())) {
     backend_ = messages(world_, Pools::ranks);
     return;
@@ -64,7 +62,8 @@ void Communicator::use_cpu_backend() {
 void Communicator::fall_back_to_messages(const std::string& reason) {
   constexpr std::string_view remedy = "Enlarge /dev/shm (docker run --shm-size)";
   if (transport_ == Transport::shared_memory) throw InputError(reason, ". ", remedy, ", or use --backend mpi.");
-  if (world_.is_main() && !std::exchange(world_.state().told_of_small_shared_memory, true)) {
+  static std::atomic_flag told;
+  if (world_.is_main() && !told.test_and_set()) {
     log(Level::warning, concat(reason, ", so ranks will exchange MPI messages, which is slower. ", remedy, "."));
   }
   backend_ = messages(world_, Pools::ranks);
@@ -182,9 +181,9 @@ void Communicator::synchronize() {
 }
 
 Communicator& host_communicator(World& world) {
-  std::shared_ptr<Communicator>& communicator = world.state().host_communicator;
+  std::shared_ptr<void>& communicator = world.state().host_communicator;
   if (!communicator) communicator = std::make_shared<Communicator>(world, world.state().options.transport);
-  return *communicator;
+  return *static_cast<Communicator*>(communicator.get());
 }
 
 }  // namespace lockstep

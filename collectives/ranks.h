@@ -50,6 +50,14 @@ T broadcast_object(World& world, T value, int root = 0) {
 
 /// Runs `work` on rank 0 alone. Its result is returned, or its error thrown, on every rank.
 std::string on_main(World& world, const std::function<std::string()>& work);
+template <class Work>
+  requires std::is_void_v<std::invoke_result_t<Work>>
+void on_main(World& world, const Work& work) {
+  on_main(world, [&] {
+    work();
+    return std::string();
+  });
+}
 
 /// Makes the flags that any rank has raised visible to Flags::take on all.
 void agree_flags(World& world);

@@ -1,5 +1,6 @@
-foreach(example bare_tensors domain_adaptation own_loop task_with_hooks wasserstein_gan)
-  add_executable(${example} ${example}.cpp)
+foreach(source bare_tensors classifier domain_adaptation outside/main own_loop task_with_hooks wasserstein_gan)
+  string(REPLACE /main "" example ${source})
+  add_executable(${example} ${source}.cpp)
   target_link_libraries(${example} PRIVATE lockstep::lockstep)
   lockstep_precompile(${example} torch)
 endforeach()

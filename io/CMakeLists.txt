@@ -1,7 +1,3 @@
-file(READ digits/digits.csv digits)
-configure_file(digits/digits.cpp.in digits.cpp @ONLY)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/digits.cpp PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
-
 lockstep_layer(PRECOMPILE tensor SOURCES
   checkpointer.cpp
   data.cpp
@@ -10,6 +6,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   loader.cpp
   prediction_file.cpp
   preprocessing.cpp
+  recorded_run.cpp
   safetensors.cpp
   sampler.cpp
   state.cpp
@@ -17,7 +14,6 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   text_file.cpp
   update.cpp
   weights.cpp
-  zip_file.cpp
   arrays/array.cpp
   arrays/column.cpp
   arrays/derived.cpp
@@ -26,20 +22,25 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/checkpoint_folder.cpp
   detail/checkpoint_writer.cpp
   detail/claim.cpp
+  detail/confusion.cpp
+  detail/encoding.cpp
   detail/files.cpp
   detail/hdf5.cpp
   detail/hdf5_dataset.cpp
   detail/hdf5_handles.cpp
   detail/manifest.cpp
   detail/prefetcher.cpp
+  detail/progress_log.cpp
   detail/run_folder.cpp
+  detail/run_text.cpp
+  detail/sizes.cpp
   detail/tensor_types.cpp
+  detail/zip_file.cpp
   formats/anndata.cpp
   formats/array_file.cpp
   formats/csv.cpp
   formats/csv_layout.cpp
   formats/data_file.cpp
-  formats/encoding.cpp
   formats/hdf5_file.cpp
   formats/idx.cpp
   formats/json.cpp
@@ -67,12 +68,13 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   preparation/sequences.cpp
   preparation/targets.cpp
   preparation/token_targets.cpp
-  preparation/tokens.cpp
-  ${CMAKE_CURRENT_BINARY_DIR}/digits.cpp)
+  preparation/tokens.cpp)
+lockstep_embed(lockstep_io lockstep::detail::digits_csv lockstep/io/formats/formats.h digits/digits.csv)
 lockstep_vectorise(preparation/scaling.cpp)
-target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_C_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${xxHash_INCLUDE_DIR})
+target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${xxHash_INCLUDE_DIR})
+# HDF5 2 exports definitions that would rule out the precompiled header, and that its headers do not need.
 target_link_libraries(lockstep_io
   PUBLIC lockstep_collectives
-  PRIVATE ${HDF5_C_LIBRARIES} ${libzip_LIBRARY} ${xxHash_LIBRARY} Boost::headers
+  PRIVATE $<LINK_ONLY:HDF5::HDF5> ${libzip_LIBRARY} ${xxHash_LIBRARY} Boost::headers
           nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
 set_source_files_properties(inspection.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -79,7 +79,6 @@ Checkpointer::Checkpointer(World& world, CheckpointOptions options) : parts_(new
   on_main(world, [&] {
     parts_->claim.emplace(options.folder);
     detail::CheckpointFolder(options.folder).tidy();
-    return "";
   });
   parts_->writer = std::make_shared<detail::CheckpointWriter>(
       detail::CheckpointWriter{.comm = world.state().all.duplicate(),

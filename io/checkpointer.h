@@ -6,15 +6,12 @@
 #include <optional>
 #include <string>
 
+#include <lockstep/io/record.h>
 #include <lockstep/io/state.h>
 #include <lockstep/io/weights.h>
 #include <lockstep/runtime/world.h>
 
 namespace lockstep {
-
-/// Option names and their values as typed. A key with a dot, as in `model-option.hidden`, is one entry of a group, and
-/// a value whose lines all end in a line break is a list.
-using Settings = std::map<std::string, std::string>;
 
 struct CheckpointOptions {
   /// Only rank 0 needs to see it.

@@ -28,8 +28,8 @@ struct Selection {
   at::Generator generator(size_t i) const;
 };
 
-/// Batches are made on a background thread. Draw random numbers from the selection's generators, never from
-/// LibTorch's global one, which belongs to the training thread.
+/// Each loader makes its batches on a thread of its own, so calls may overlap. Draw random numbers from the
+/// selection's generators, never from LibTorch's global one, which belongs to the training thread.
 class Dataset {
  public:
   Dataset() = default;

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <lockstep/io/checkpointer.h>
+#include <lockstep/io/record.h>
 
 namespace lockstep {
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <ATen/ceil_div.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -10,8 +11,6 @@
 
 namespace lockstep {
 namespace {
-
-int64_t divide_up(int64_t total, int64_t part) { return (total + part - 1) / part; }
 
 std::optional<c10::Stream> stream_for_copies(c10::Device device) {
   if (device.is_cpu()) return std::nullopt;
@@ -45,8 +44,8 @@ struct Dealer {
     const int64_t samples = std::min(global_batch, sampler.samples - begin);
     if (order.empty() || begin == 0) draw_order(epoch);
 
-    const int64_t real = divide_up(samples, batch_size);
-    const int64_t passes = options.equal_passes ? divide_up(real, ranks) * ranks : real;
+    const int64_t real = at::ceil_div(samples, batch_size);
+    const int64_t passes = options.equal_passes ? at::ceil_div<int64_t>(real, ranks) * ranks : real;
     std::vector<MicroBatch> mine;
     for (int64_t index = rank; rank < ranks && index < passes; index += ranks) {
       const int64_t offset = std::min(index * batch_size, samples);
@@ -122,7 +121,7 @@ Loader::Loader(World& world, std::shared_ptr<const Dataset> data, LoaderOptions 
   if (!data_ || data_->size() < 1 || samples_per_epoch() < 1) throw InputError("the data set has no samples");
 
   const int64_t ranks = options_.main_only ? 1 : world.size();
-  batch_size_ = options_.batch_size.value_or(options_.global_batch ? divide_up(*options_.global_batch, ranks) : 32);
+  batch_size_ = options_.batch_size.value_or(options_.global_batch ? at::ceil_div(*options_.global_batch, ranks) : 32);
   global_batch_ = options_.global_batch.value_or(batch_size_ * ranks * options_.accumulate.value_or(1));
   if (batch_size_ > global_batch_) {
     throw InputError("--batch-size ", batch_size_, " is more than --global-batch ", global_batch_,
@@ -141,7 +140,7 @@ int64_t Loader::batch_size() const { return batch_size_; }
 int64_t Loader::global_batch() const { return global_batch_; }
 
 int64_t Loader::updates_per_epoch() const {
-  return options_.drop_last ? samples_per_epoch() / global_batch_ : divide_up(samples_per_epoch(), global_batch_);
+  return options_.drop_last ? samples_per_epoch() / global_batch_ : at::ceil_div(samples_per_epoch(), global_batch_);
 }
 
 std::function<int64_t()> Loader::updates_in(int64_t epochs) const {
@@ -156,7 +155,7 @@ Update Loader::next() {
   const int64_t per_epoch = updates_per_epoch();
   if (!prefetcher_) {
     const int ranks = options_.main_only ? 1 : world_.size();
-    const int64_t ahead = divide_up(options_.prefetch, divide_up(global_batch_, batch_size_ * ranks));
+    const int64_t ahead = at::ceil_div(options_.prefetch, at::ceil_div(global_batch_, batch_size_ * ranks));
     const auto default_sampler = options_.shuffle ? shuffled_sampler : sequential_sampler;
     if (options_.stream == Stream::training && world_.state().communicating_forwards > 0) options_.equal_passes = true;
     prefetcher_ = std::make_unique<detail::Prefetcher>(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include <fcntl.h>
 #include <nlohmann/json.hpp>
@@ -18,12 +19,28 @@ namespace {
 using nlohmann::json;
 static_assert(std::endian::native == std::endian::little);
 
+class UnsupportedType : public Error {
+ public:
+  using Error::Error;
+};
+
+// The format allows neither holes nor shared bytes, with which a small file could take any amount of memory.
+void require_tiling(const detail::SafetensorsIndex& index, size_t begin, size_t end) {
+  std::vector<std::pair<size_t, size_t>> spans{{end, end}};
+  for (const auto& [name, entry] : index.entries) spans.emplace_back(entry.offset, entry.offset + entry.bytes);
+  std::ranges::sort(spans);
+  for (const auto& [from, to] : spans) {
+    if (from != std::exchange(begin, to)) throw Error("its tensors overlap, or leave bytes over");
+  }
+}
+
 detail::SafetensorsIndex::Entry read_entry(size_t data_begin, size_t data_bytes, const std::string& name,
                                            const json& entry) {
   const auto types = detail::tensor_types();
   const auto type =
       std::ranges::find(types, entry.at("dtype").get<std::string>(), &detail::TensorType::safetensors_name);
-  if (type == types.end()) throw Error(quote(name), " has the unsupported type ", printable(entry["dtype"].dump()));
+  if (type == types.end())
+    throw UnsupportedType(quote(name), " has the unsupported type ", printable(entry["dtype"].dump()));
   const std::vector<int64_t> sizes = entry.at("shape");
   const std::array<size_t, 2> span = entry.at("data_offsets");
 
@@ -31,7 +48,7 @@ detail::SafetensorsIndex::Entry read_entry(size_t data_begin, size_t data_bytes,
   bool valid = span[0] <= span[1] && span[1] <= data_bytes;
   for (const int64_t size : sizes) valid = valid && size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes);
   if (!valid || bytes != span[1] - span[0]) throw Error("the bytes of ", quote(name), " are not all there");
-  return {.sizes = sizes, .type = type->type, .offset = data_begin + span[0]};
+  return {.sizes = sizes, .type = type->type, .offset = data_begin + span[0], .bytes = bytes};
 }
 
 detail::SafetensorsIndex read_header(const detail::File& file) {
@@ -55,6 +72,7 @@ detail::SafetensorsIndex read_header(const detail::File& file) {
       entry.get_to(index.metadata);
     }
   }
+  require_tiling(index, data_begin, file.size());
   return index;
 }
 
@@ -99,6 +117,8 @@ detail::SafetensorsIndex detail::index_safetensors(const std::filesystem::path& 
     return read_header(detail::File(path, O_RDONLY));
   } catch (const json::exception&) {
     throw refuse("its header is malformed");
+  } catch (const UnsupportedType& error) {
+    throw InputError(detail::quote_path(path), ": ", error.what(), ". Convert it to float16 or float32.");
   } catch (const Error& error) {
     throw refuse(error.what());
   }

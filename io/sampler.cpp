@@ -2,18 +2,13 @@
 #include <cmath>
 #include <numeric>
 
+#include <lockstep/io/detail/sizes.h>
 #include <lockstep/io/sampler.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/seeds.h>
 
 namespace lockstep {
 namespace {
-
-std::vector<int64_t> first_rows(int64_t count) {
-  std::vector<int64_t> rows(static_cast<size_t>(count));
-  std::iota(rows.begin(), rows.end(), int64_t{0});
-  return rows;
-}
 
 // std::shuffle gives different orders with different standard libraries.
 std::vector<int64_t> shuffled(std::vector<int64_t> rows, uint64_t seed) {
@@ -41,7 +36,7 @@ std::vector<int64_t> draw_without_replacement(const std::vector<double>& weights
     const double wait = -std::log1p(-random.unit());
     rings[row] = weights[row] > 0 ? wait / weights[row] : INFINITY;
   }
-  std::vector<int64_t> rows = first_rows(std::ssize(weights));
+  std::vector<int64_t> rows = detail::first_rows(std::ssize(weights));
   std::ranges::stable_sort(rows, {}, [&](int64_t row) { return rings[static_cast<size_t>(row)]; });
   rows.resize(static_cast<size_t>(samples));
   return rows;
@@ -50,11 +45,11 @@ std::vector<int64_t> draw_without_replacement(const std::vector<double>& weights
 }  // namespace
 
 Sampler sequential_sampler(int64_t rows) {
-  return {.samples = rows, .order = [rows](uint64_t /*seed*/) { return first_rows(rows); }};
+  return {.samples = rows, .order = [rows](uint64_t /*seed*/) { return detail::first_rows(rows); }};
 }
 
 Sampler shuffled_sampler(int64_t rows) {
-  return {.samples = rows, .order = [rows](uint64_t seed) { return shuffled(first_rows(rows), seed); }};
+  return {.samples = rows, .order = [rows](uint64_t seed) { return shuffled(detail::first_rows(rows), seed); }};
 }
 
 Sampler subset_sampler(std::vector<int64_t> rows) {

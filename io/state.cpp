@@ -1,9 +1,9 @@
 #include <lockstep/collectives/communicator.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/detail/checkpoint_folder.h>
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/detail/snapshot.h>
 #include <lockstep/io/detail/tensor_types.h>
-#include <lockstep/io/formats/encoding.h>
 #include <lockstep/io/state.h>
 #include <lockstep/runtime/detail/huge_pages.h>
 

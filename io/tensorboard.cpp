@@ -10,7 +10,8 @@
 
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/tensorboard.h>
-#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/job.h>
+#include <lockstep/runtime/error.h>
 
 namespace lockstep {
 namespace {

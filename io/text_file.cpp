@@ -1,11 +1,13 @@
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/detail/files.h>
-#include <lockstep/io/formats/encoding.h>
 #include <lockstep/io/text_file.h>
 
 namespace lockstep {
 
 std::string read_text_file(const std::filesystem::path& path) {
-  return detail::decode_text(detail::read_unpacked(path), detail::quote_path(path));
+  return detail::with_line_feeds(detail::decode_text(detail::read_unpacked(path), detail::quote_path(path)));
 }
+
+void write_text_file(const std::filesystem::path& path, const std::string& text) { detail::replace_file(path, text); }
 
 }  // namespace lockstep

@@ -6,6 +6,10 @@
 namespace lockstep {
 
 /// A text file, gzipped or not, as UTF-8. It may be UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+/// Every line of the result ends in a line feed alone.
 std::string read_text_file(const std::filesystem::path& path);
+
+/// The file appears whole or not at all.
+void write_text_file(const std::filesystem::path& path, const std::string& text);
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -17,12 +18,15 @@ std::shared_ptr<const Dataset> from_torch(TorchDataset source) {
   class Adapter final : public Dataset {
    public:
     explicit Adapter(TorchDataset&& wrapped) : source_(std::move(wrapped)) {
-      if (!source_.size()) throw InputError("a data set needs a size, so that the ranks can share it out");
+      const auto samples = source_.size();
+      if (!samples) throw InputError("a data set needs a size, so that the ranks can share it out");
+      size_ = static_cast<int64_t>(*samples);
     }
 
-    int64_t size() const override { return static_cast<int64_t>(source_.size().value_or(0)); }
+    int64_t size() const override { return size_; }
 
     Batch batch(const Selection& selection) const override {
+      const std::scoped_lock lock(mutex_);
       auto examples = source_.get_batch(std::vector<size_t>(selection.rows.begin(), selection.rows.end()));
       if constexpr (std::is_convertible_v<decltype(examples), Batch>) {
         return examples;
@@ -40,7 +44,10 @@ std::shared_ptr<const Dataset> from_torch(TorchDataset source) {
     }
 
    private:
-    mutable TorchDataset source_;  // LibTorch's get_batch is not const.
+    int64_t size_ = 0;
+    // LibTorch's get_batch is not const, and each loader calls it from a thread of its own.
+    mutable std::mutex mutex_;
+    mutable TorchDataset source_;
   };
   return std::make_shared<Adapter>(std::move(source));
 }

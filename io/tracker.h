@@ -1,8 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
-#include <lockstep/io/checkpointer.h>
 #include <lockstep/io/record.h>
 
 namespace lockstep {

@@ -151,10 +151,7 @@ std::string LoadReport::summary() const {
 
 void save_weights(World& world, const Weights& weights, const std::filesystem::path& file) {
   const SlowPhase phase("saving weights");
-  on_main(world, [&] {
-    write_safetensors(file, {.tensors = weights.all()});
-    return "";
-  });
+  on_main(world, [&] { write_safetensors(file, {.tensors = weights.all()}); });
 }
 
 LoadReport load_weights(World& world, const Weights& weights, const std::filesystem::path& source,

@@ -3,6 +3,7 @@
 
 #include <ATen/ops/zeros_like.h>
 
+#include <lockstep/io/record.h>
 #include <lockstep/models/wiring.h>
 
 namespace lockstep {
@@ -178,7 +179,6 @@ TensorMap Wiring::inputs_of(const Batch& batch) const {
 }
 
 ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
-  const std::set<std::string> logged_anyway{"split", "step", "epoch", "samples", "lr", "grad_norm", "loss_scale"};
   ModelOutput output;
   for (const auto& [name, values] : outputs) {
     if (loss_ && name == loss_->name) {
@@ -188,7 +188,7 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
       output.scores = values.dim() < std::ssize(scores_->sizes) ? values.unsqueeze(0) : values;
       if (output.scores.dim() == 1) output.scores = output.scores.unsqueeze(1);
     } else if (values.dim() == 0 && values.is_floating_point()) {
-      output.parts[logged_anyway.contains(name) ? "model_" + name : name] = values;
+      output.parts[is_reserved_score(name) ? "model_" + name : name] = values;
     }
   }
   if (loss_ && !labels_ && !shifts_labels_) output.weight = static_cast<double>(samples);

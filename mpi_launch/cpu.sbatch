@@ -8,7 +8,7 @@
 #SBATCH --hint=nomultithread
 set -euo pipefail
 
-train=${TRAIN:-$PWD/build/train} # EDIT: the program, and load any modules here
+train=${TRAIN:-$(command -v train || echo "$PWD/build/train")} # EDIT: the program; load any modules above
 
 # Some Slurm releases do not pass --cpus-per-task on to srun. --wait ends the rest if one rank dies.
 srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --wait=60 \

@@ -8,7 +8,7 @@
 #SBATCH --time=01:00:00     # EDIT
 set -euo pipefail
 
-train=${TRAIN:-$PWD/build/train} # EDIT: the program, and load any modules here
+train=${TRAIN:-$(command -v train || echo "$PWD/build/train")} # EDIT: the program; load any modules above
 
 # Each rank sees all its node's GPUs and takes the one of its local rank. --gpus-per-task works too, but it can hide
 # the GPUs from each other, and NCCL then loses its direct paths between them.

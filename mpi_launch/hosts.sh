@@ -3,15 +3,15 @@
 # arguments go to train. The program and the data must be at the same paths on all hosts, the output only on the first.
 set -euo pipefail
 
-train=${TRAIN:-$PWD/build/train} # EDIT: the program
-hostfile=${HOSTFILE:-hostfile}   # EDIT: a host on each line, with its ranks as slots; see hostfile.example
+train=${TRAIN:-$(command -v train || echo "$PWD/build/train")} # EDIT: the program
+hostfile=${HOSTFILE:-hostfile} # EDIT: a host on each line, with its ranks as slots; see hostfile.example
 
-# After a stall, mpirun would wait for a host that is cut off. Told twice to end, it does not. This shell becomes mpirun.
+# After a stall, mpirun would wait for a host that is cut off. Told thrice to end, it does not. This shell becomes mpirun.
 end_after_a_stall() {
   trap '' USR1 INT TERM
   while IFS= read -r line; do
     printf '%s\n' "$line"
-    if [[ $line == 'error: stall:'* ]]; then { sleep 3 && kill $$ && sleep 0.3 && kill $$; } 2>/dev/null & fi
+    if [[ $line == 'error: stall:'* ]]; then for pause in 3 0.1 0.1; do sleep $pause && kill $$; done 2>/dev/null & fi
   done
 }
 

@@ -2,8 +2,8 @@
 # Trains on this machine. Copy it, change the lines marked EDIT, and run it; its arguments go to train.
 set -euo pipefail
 
-train=${TRAIN:-build/train} # EDIT: the program
-ranks=${RANKS:-2}           # EDIT: one for each GPU, or up to one for each core
+train=${TRAIN:-$(command -v train || echo "$PWD/build/train")} # EDIT: the program
+ranks=${RANKS:-2} # EDIT: one for each GPU, or up to one for each core
 
 # Left to itself, mpirun binds each of one or two ranks to a single core.
 cores=$(lscpu --parse=socket,core | grep -v '^#' | sort -u | wc -l)

@@ -11,10 +11,10 @@
 #SBATCH --open-mode=append
 set -uo pipefail
 
-train=${TRAIN:-$PWD/build/train}         # EDIT: the program, and load any modules here
+train=${TRAIN:-$(command -v train || echo "$PWD/build/train")} # EDIT: the program; load any modules above
 output=${OUTPUT:-runs/job-$SLURM_JOB_ID} # EDIT: the run's folder, unless --output is typed; not a YAML file's
-most_starts=100                          # EDIT
-most_crashes=3                           # EDIT
+most_starts=100 # EDIT
+most_crashes=3 # EDIT
 
 before=
 for word in "$@"; do
@@ -47,4 +47,7 @@ if ((${SLURM_RESTART_COUNT:-0} + 1 >= most_starts)); then
   echo "giving up after $most_starts starts" >&2
   exit "$status"
 fi
-scontrol requeue "$SLURM_JOB_ID"
+# One task of an array has the array's own id, which would requeue them all.
+job=$SLURM_JOB_ID
+[[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+scontrol requeue "$job"

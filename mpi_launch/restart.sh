@@ -8,6 +8,7 @@ set -uo pipefail
 most_restarts=${MOST_RESTARTS:-3} # EDIT
 pause=${PAUSE:-10}                # EDIT: seconds between tries
 
+trap 'exit 130' INT # mpirun turns Ctrl-C into an exit code that looks like a crash.
 for ((restarts = 0; ; restarts++)); do
   "$@"
   status=$?

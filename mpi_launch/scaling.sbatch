@@ -9,7 +9,8 @@
 #SBATCH --hint=nomultithread
 set -euo pipefail
 
-train=${TRAIN:-$PWD/build/train}              # EDIT: the program, and load any modules here
-script=${SCALING:-$PWD/benchmarks/scaling.py} # EDIT
+train=${TRAIN:-$(command -v train || echo "$PWD/build/train")} # EDIT: the program; load any modules above
+installed=$(dirname "$train")/../share/lockstep/benchmarks/scaling.py
+script=${SCALING:-$([[ -f $installed ]] && echo "$installed" || echo benchmarks/scaling.py)} # EDIT
 
 python3 "$script" --train "$train" "$@"

@@ -8,7 +8,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   world.cpp
   detail/activity.cpp
   detail/alarm.cpp
-  detail/failure.cpp
+  detail/job.cpp
   detail/launcher.cpp
   detail/mpi.cpp
   detail/placement.cpp

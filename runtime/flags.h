@@ -33,7 +33,7 @@ class Flags {
   /// The same, without taking it.
   bool agreed(Flag flag) const { return (agreed_ & bit(flag)) != 0; }
 
-  /// For collectives: this rank's votes, and then the sums of all ranks' votes.
+  /// Internal: this rank's votes, and then the sums of all ranks' votes.
   std::array<double, count> cast_votes();
   void count_votes(std::span<const double> sums);
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include <lockstep/runtime/detail/log_sinks.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
 

@@ -54,11 +54,15 @@ std::string quote(std::string_view text) {
   return concat('\'', printable(text.substr(0, longest)), text.size() > longest ? "...'" : "'");
 }
 
-std::string counted(int64_t count, std::string_view noun) {
-  std::string digits = std::to_string(count);
-  const size_t sign = count < 0 ? 1 : 0;
+std::string with_commas(int64_t number) {
+  std::string digits = std::to_string(number);
+  const size_t sign = number < 0 ? 1 : 0;
   for (size_t end = digits.size(); end > 3 + sign; end -= 3) digits.insert(end - 3, ",");
-  return concat(digits, ' ', noun, count == 1 ? "" : "s");
+  return digits;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return concat(with_commas(count), ' ', noun, count == 1 ? "" : "s");
 }
 
 std::string readable_duration(double seconds) {

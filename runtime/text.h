@@ -34,6 +34,9 @@ std::string printable(std::string_view text);
 /// `text` made printable, cut to a readable length and put in quotes.
 std::string quote(std::string_view text);
 
+/// "1,797".
+std::string with_commas(int64_t number);
+
 /// "1 rank", "2 ranks", "1,797 rows".
 std::string counted(int64_t count, std::string_view noun);
 

@@ -1,13 +1,16 @@
 #include <algorithm>
+#include <map>
 #include <mutex>
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <malloc.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include <torch/version.h>
 
 #include <lockstep/runtime/detail/activity.h>
-#include <lockstep/runtime/detail/failure.h>
 #include <lockstep/runtime/detail/gpus.h>
+#include <lockstep/runtime/detail/job.h>
 #include <lockstep/runtime/detail/placement.h>
 #include <lockstep/runtime/detail/world_state.h>
 #include <lockstep/runtime/world.h>
@@ -21,17 +24,26 @@ void keep_freed_memory() {
   if (std::getenv("MALLOC_TRIM_THRESHOLD_") == nullptr) mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
 
+// LibTorch is installed apart from Lockstep, and its C++ interface changes with each minor release.
+void require_matching_libtorch() {
+  const uint64_t loaded = aoti_torch_abi_version();
+  const uint64_t major = loaded >> 56U;
+  const uint64_t minor = (loaded >> 48U) & 0xffU;
+  if (major != TORCH_VERSION_MAJOR || minor != TORCH_VERSION_MINOR) {
+    throw InputError("Lockstep was built for LibTorch " TORCH_VERSION ", but ", major, '.', minor,
+                     " was loaded. Check LD_LIBRARY_PATH and the link lib/lockstep/torch, or build Lockstep again.");
+  }
+}
+
 void find_topology(detail::WorldState& state) {
   state.local = state.all.split_by_node();
   state.hosts = state.all.all_gather(detail::host_name());
   // A node is known by its lowest rank.
   const std::string leader = state.local.all_gather(std::to_string(state.all.rank())).front();
-  std::vector<std::string> leaders;
-  for (const std::string& each : state.all.all_gather(leader)) {
-    if (std::ranges::find(leaders, each) == leaders.end()) leaders.push_back(each);
-  }
-  state.nodes = static_cast<int>(leaders.size());
-  state.node = static_cast<int>(std::ranges::find(leaders, leader) - leaders.begin());
+  std::map<std::string, int> node_of_leader;
+  for (const std::string& each : state.all.all_gather(leader))
+    state.node_of_rank.push_back(node_of_leader.try_emplace(each, std::ssize(node_of_leader)).first->second);
+  state.nodes = static_cast<int>(node_of_leader.size());
 }
 
 void place_on_cores(detail::WorldState& state) {
@@ -91,12 +103,23 @@ void run_first_on(const World& world, bool goes_first, const std::function<void(
 
 }  // namespace
 
+void detail::WorldState::require_possible(Transport transport) const {
+  if (transport == Transport::shared_memory && nodes > 1) {
+    throw InputError("--backend shared-memory needs all ranks on one node, but they are on ", nodes,
+                     ". Use --backend auto.");
+  }
+}
+
 World::World(const WorldOptions& options) : state_(std::make_unique<detail::WorldState>()) {
   if (options.threads < 0) throw InputError("the thread count must not be negative, but is ", options.threads);
+  require_matching_libtorch();
   keep_freed_memory();
+  // Before 1.14.4, HDF5 takes this for the files that a file links to from nowhere else. Later there are threads.
+  setenv("HDF5_USE_FILE_LOCKING", "FALSE", /*replace=*/0);
   if (!(options.stall_timeout_seconds >= 0)) throw InputError("--stall-timeout must not be negative");
+  detail::set_stall_timeout(options.stall_timeout_seconds);
   // The watchdog needs MPI, so until it runs there is only this rank's own clock.
-  const auto fuse = detail::fuse_for("start", options.stall_timeout_seconds);
+  const auto fuse = detail::fuse_for("start");
   detail::start_job();
   state_->options = options;
   state_->all = detail::MpiComm::world();
@@ -106,10 +129,7 @@ World::World(const WorldOptions& options) : state_(std::make_unique<detail::Worl
   if (size() > 1 && options.stall_timeout_seconds > 0) {
     state_->watchdog.emplace(state_->all.duplicate(), state_->hosts, options.stall_timeout_seconds);
   }
-  if (options.transport == Transport::shared_memory && nodes() > 1) {
-    throw InputError("--backend shared-memory needs all ranks on one node, but they are on ", nodes(),
-                     ". Use --backend auto.");
-  }
+  state_->require_possible(options.transport);
 }
 
 World::~World() {
@@ -119,16 +139,15 @@ World::~World() {
     const detail::InCollective activity(detail::end_of_job);
     state_->all.barrier();
   }
-  const double timeout = state_->options.stall_timeout_seconds;
   state_.reset();
-  detail::end_job_unless_supervised(timeout);
+  detail::end_job_unless_supervised();
 }
 
 int World::rank() const { return state_->all.rank(); }
 int World::size() const { return state_->all.size(); }
 int World::local_rank() const { return state_->local.rank(); }
 int World::local_size() const { return state_->local.size(); }
-int World::node() const { return state_->node; }
+int World::node() const { return state_->node_of_rank[static_cast<size_t>(rank())]; }
 int World::nodes() const { return state_->nodes; }
 const std::vector<std::string>& World::hosts() const { return state_->hosts; }
 c10::Device World::device() const { return state_->device; }

@@ -78,6 +78,7 @@ class World {
   /// The same, with each node's first rank going first.
   void local_main_first(const std::function<void()>& section) const;
 
+  /// Internal: for the library's other layers.
   detail::WorldState& state() const { return *state_; }
 
  private:

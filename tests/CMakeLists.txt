@@ -29,29 +29,28 @@ add_executable(scenarios support/scenarios.cpp)
 target_link_libraries(scenarios PRIVATE lockstep::lockstep)
 lockstep_precompile(scenarios tensor)
 
-# The readers of users' files, compiled again with the sanitizers. These copies take the place of the library's.
-get_target_property(readers lockstep_io SOURCES)
-list(FILTER readers INCLUDE REGEX "^(arrays/|formats/|preparation/|safetensors|zip_file)")
-list(TRANSFORM readers REPLACE "(.+)" "#include \"${PROJECT_SOURCE_DIR}/io/\\1\"\n")
-list(JOIN readers "" readers)
-file(CONFIGURE OUTPUT readers.cpp CONTENT "${readers}")
-add_executable(fuzz_readers io/fuzz_readers.cpp ${CMAKE_CURRENT_BINARY_DIR}/readers.cpp)
-target_link_libraries(fuzz_readers PRIVATE lockstep_io nlohmann_json::nlohmann_json)
-target_include_directories(fuzz_readers SYSTEM PRIVATE ${libzip_INCLUDE_DIR})
-set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all)
-target_compile_options(fuzz_readers PRIVATE -O0 -g1 -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
-                       ${sanitizers})
-target_link_options(fuzz_readers PRIVATE ${sanitizers})
+if(NOT LOCKSTEP_SANITIZE MATCHES thread)
+  add_subdirectory(io)
+endif()
 
+# It is also loaded into mpirun, which has no sanitizer.
 add_library(file_faults MODULE support/file_faults.cpp)
 target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
+if(LOCKSTEP_SANITIZE)
+  target_compile_options(file_faults PRIVATE -fno-sanitize=all)
+  target_link_options(file_faults PRIVATE -fno-sanitize=all)
+endif()
 
 # Optimising the tests would take far longer than it saves.
 foreach(target tensor_tests library_tests scenarios)
-  target_compile_options(${target} PRIVATE -O1)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
 set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 LOCKSTEP_BUILD=${PROJECT_BINARY_DIR})
+
+if(LOCKSTEP_SANITIZE)
+  include(sanitizers/Sanitizers.cmake)
+endif()
 
 function(library_test name ranks mode filter)
   cmake_parse_arguments(test "" "LABEL" "ENVIRONMENT" ${ARGN})
@@ -74,7 +73,7 @@ add_test(NAME library.5-ranks.two-nodes
          COMMAND sh -c [["$0" -- true 2>/dev/null || exit 77; exec "$0" -- "$@"]] ${PROJECT_SOURCE_DIR}/scripts/test-cluster
                  ${MPIEXEC_EXECUTABLE} --oversubscribe -np 5 $<TARGET_FILE:library_tests> auto
                  --gtest_filter=-Huge*:*BothCpuBackEnds*)
-set_tests_properties(library.5-ranks.two-nodes PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+set_tests_properties(library.5-ranks.two-nodes PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)
 library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu ENVIRONMENT LOCKSTEP_TEST_SHARE_GPU=1)
 
@@ -84,3 +83,10 @@ foreach(file ${python_tests})
   add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endforeach()
+
+# Between them, these keep every helper thread busy: loading, buckets, saving, deadlines and the watchdog.
+set_property(TEST library.2-ranks.mpi library.3-ranks.shared-memory library.5-ranks.two-nodes cli.leaving io.resume
+                  runtime.stalls APPEND PROPERTY LABELS threads)
+if(LOCKSTEP_SANITIZE)
+  fail_on_sanitizer_reports()
+endif()

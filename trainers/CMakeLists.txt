@@ -1,14 +1,11 @@
 lockstep_layer(PRECOMPILE tensor SOURCES
   metrics.cpp
   optimizer.cpp
-  optimizer_options.cpp
   precision.cpp
   recompute.cpp
-  schedule.cpp
   sync_batch_norm.cpp
   task.cpp
   trainer.cpp
-  trainer_options.cpp
   detail/aten_rule.cpp
   detail/average.cpp
   detail/batch_dependent_writes.cpp
@@ -16,6 +13,8 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/buffer_sync.cpp
   detail/cpu_kernels.cpp
   detail/cpu_rule.cpp
+  detail/earlier_run.cpp
+  detail/evaluation_mode.cpp
   detail/evaluator.cpp
   detail/early_stopping.cpp
   detail/exact_sum.cpp
@@ -27,21 +26,28 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/layout.cpp
   detail/ledger.cpp
   detail/loss_scale.cpp
+  detail/optimizer_checks.cpp
   detail/ordered_sum.cpp
+  detail/outcome.cpp
   detail/overlay.cpp
   detail/parallel.cpp
   detail/products.cpp
   detail/progress.cpp
+  detail/rates.cpp
   detail/reporter.cpp
   detail/rule.cpp
   detail/selection.cpp
   detail/stopwatch.cpp
   detail/thin_products.cpp
   detail/torch_rule.cpp
-  detail/tuning.cpp
+  detail/trainer_checks.cpp
+  detail/saved_settings.cpp
   metrics/classification.cpp
   metrics/ranking.cpp
   metrics/regression.cpp)
 lockstep_vectorise(detail/cpu_kernels.cpp detail/thin_products.cpp)
-set_source_files_properties(detail/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
+# ThreadSanitizer cannot see OpenMP's barriers. Without the flag the loop is serial.
+if(NOT LOCKSTEP_SANITIZE MATCHES thread)
+  set_source_files_properties(detail/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
+endif()
 target_link_libraries(lockstep_trainers PUBLIC lockstep_io PRIVATE ${OpenMP_CXX_LIB_NAMES})

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <cstdlib>
 
 #include <c10/util/ScopeExit.h>
 
@@ -10,46 +9,21 @@
 #include <lockstep/trainers/detail/batch_dependent_writes.h>
 #include <lockstep/trainers/detail/blame.h>
 #include <lockstep/trainers/detail/buffer_sync.h>
-#include <lockstep/trainers/detail/exact_sum.h>
 #include <lockstep/trainers/detail/gradient_buckets.h>
 #include <lockstep/trainers/detail/loss_scale.h>
+#include <lockstep/trainers/detail/optimizer_checks.h>
 #include <lockstep/trainers/detail/ordered_sum.h>
 #include <lockstep/trainers/detail/products.h>
+#include <lockstep/trainers/detail/rates.h>
+#include <lockstep/trainers/detail/totals.h>
 #include <lockstep/trainers/optimizer.h>
 
 namespace lockstep {
 namespace {
 
-using detail::Formula;
+using detail::Totals;
 
 constexpr int64_t most_skips_in_a_row = 20;
-
-detail::Coefficients constant_coefficients(const OptimizerOptions& options) {
-  const bool has_momentum = options.momentum != 0;
-  detail::Coefficients with{.beta1 = options.momentum, .eps = options.eps.value_or(1e-8)};
-  if (options.algorithm == Algorithm::sgd) {
-    with.formula = has_momentum ? Formula::sgd_momentum : Formula::sgd;
-    if (options.nesterov) with.formula = Formula::sgd_nesterov;
-  } else if (options.algorithm == Algorithm::adagrad) {
-    with.formula = Formula::adagrad;
-    with.eps = options.eps.value_or(1e-10);
-  } else if (options.algorithm == Algorithm::rmsprop) {
-    with.formula = has_momentum ? Formula::rmsprop_momentum : Formula::rmsprop;
-    with.beta2 = options.beta2.value_or(0.99);
-  } else {
-    with.formula = options.algorithm == Algorithm::adamw ? Formula::adamw : Formula::adam;
-    with.beta1 = options.beta1.value_or(0.9);
-    with.beta2 = options.beta2.value_or(0.999);
-  }
-  return with;
-}
-
-std::unique_ptr<detail::Rule> make_rule(const detail::RuleParts& parts, const OptimizerOptions& options) {
-  if (options.torch_optimizer) return detail::make_torch_rule(parts, options);
-  // The variable lets CPU tests cover what GPUs run.
-  const bool with_aten = parts.gradients.is_cuda() || std::getenv("LOCKSTEP_TEST_ATEN_RULE") != nullptr;
-  return (with_aten ? detail::make_aten_rule : detail::make_cpu_rule)(parts, constant_coefficients(options).formula);
-}
 
 detail::SelectedParameters prepare(World& world, const Weights& weights, const OptimizerOptions& options) {
   detail::validate(options);
@@ -74,22 +48,6 @@ void require_use_for_wire(const World& world, const at::Tensor& gradients) {
   }
 }
 
-// What one rank's micro-batches add up to; after the allreduce, all ranks'.
-struct Totals {
-  enum Sum : uint8_t { weight, factors };
-  enum Field : uint8_t { squares = 2 * detail::sum_bins, samples, passes, passes_squared, first_flag };
-  static constexpr size_t first_touched = first_flag + Flags::count;
-
-  explicit Totals(size_t parameters) : values(first_touched + parameters) {}
-  void add(Sum sum, double term) { detail::add_exactly(values, sum, term); }
-  double operator[](Sum sum) const { return detail::exact_total(values, sum); }
-  double& operator[](Field field) { return values[field]; }
-  std::span<double> flags() { return std::span(values).subspan(first_flag, Flags::count); }
-  std::span<double> touched() { return std::span(values).subspan(first_touched); }
-
-  std::vector<double> values;
-};
-
 }  // namespace
 
 struct Optimizer::Parts {
@@ -103,7 +61,7 @@ struct Optimizer::Parts {
                 options.share_weights ? Copies::per_node : Copies::per_rank),
         gradients(communicator, weights, options.wire),
         buffers(communicator, model.buffers),
-        rule(make_rule(rule_parts(), options)),
+        rule(detail::make_rule(rule_parts(), options)),
         loss_scale(options),
         totals(selected.trained.size()),
         steps(selected.trained.size()) {
@@ -195,7 +153,7 @@ struct Optimizer::Parts {
     detail::UpdatePlan plan{.parameters = std::vector<std::optional<detail::Coefficients>>(steps.size()),
                             .gradient_scale = clipping / totals[Totals::factors],
                             .scheduled = [this](double rate) { return scheduled(rate); }};
-    detail::Coefficients with = constant_coefficients(options);
+    detail::Coefficients with = detail::constant_coefficients(options);
     with.gradient_scale = plan.gradient_scale;
     for (size_t i = 0; i < steps.size(); ++i) {
       if (totals.touched()[i] == 0) continue;
@@ -357,9 +315,7 @@ void Optimizer::save(StateWriter& state) const {
   state.put("skips_in_a_row", self.skips_in_a_row);
   state.put("trained", std::to_string(self.steps.size()));
   for (size_t i = 0; i < self.steps.size(); ++i) state.put("step/" + self.selected.trained[i].name(), self.steps[i]);
-  if (self.plateau.best) state.put("plateau/best", *self.plateau.best);
-  state.put("plateau/waited", self.plateau.waited);
-  state.put("plateau/reductions", self.plateau.reductions);
+  state.put_part("plateau", self.plateau);
   state.put("averages", self.average ? "kept" : "");
   self.rule->save(state);
   state.put_part("loss_scale", self.loss_scale);
@@ -376,8 +332,7 @@ void Optimizer::load(StateReader& state) {
   self.skips_in_a_row = state.integer("skips_in_a_row");
   for (size_t i = 0; i < self.steps.size(); ++i)
     self.steps[i] = state.integer("step/" + self.selected.trained[i].name());
-  self.plateau = {.waited = state.integer("plateau/waited"), .reductions = state.integer("plateau/reductions")};
-  if (state.has("plateau/best")) self.plateau.best = state.number("plateau/best");
+  state.read_part("plateau", self.plateau);
   self.rule->load(state);
   state.read_part("loss_scale", self.loss_scale);
   if (self.average) state.read_part("ema", *self.average);

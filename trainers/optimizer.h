@@ -8,6 +8,7 @@
 #include <lockstep/io/state.h>
 #include <lockstep/io/update.h>
 #include <lockstep/io/weights.h>
+#include <lockstep/trainers/direction.h>
 #include <lockstep/trainers/loss.h>
 #include <lockstep/trainers/optimizer_options.h>
 

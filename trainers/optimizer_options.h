@@ -86,12 +86,4 @@ struct OptimizerOptions {
   bool reproducible = false;
 };
 
-namespace detail {
-
-/// Throws an InputError for a setting that is out of range or that would have no effect.
-void validate(const OptimizerOptions& options);
-
-const char* name_of(Algorithm algorithm);
-
-}  // namespace detail
 }  // namespace lockstep

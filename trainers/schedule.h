@@ -5,8 +5,6 @@
 #include <map>
 #include <optional>
 
-#include <lockstep/trainers/direction.h>
-
 namespace lockstep {
 
 /// A number of updates, or a way to get it later, such as Loader::updates_in.
@@ -50,22 +48,4 @@ struct Schedule {
   std::function<double(int64_t)> function;
 };
 
-namespace detail {
-
-/// Throws an InputError for a schedule that cannot be followed.
-void validate(const Schedule& schedule, double base_rate);
-
-struct Plateau {
-  std::optional<double> best;
-  int64_t waited = 0;
-  int64_t reductions = 0;
-
-  void observe(const Schedule& schedule, double value, Direction direction);
-};
-
-/// The rate of a parameter whose own is `rate`, in an optimizer whose own is `base_rate`.
-double scheduled_rate(const Schedule& schedule, const Plateau& plateau, int64_t updates_done, double rate,
-                      double base_rate);
-
-}  // namespace detail
 }  // namespace lockstep

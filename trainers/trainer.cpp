@@ -1,11 +1,10 @@
-#include <set>
 
-#include <lockstep/collectives/ranks.h>
-#include <lockstep/io/detail/files.h>
 #include <lockstep/runtime/signals.h>
+#include <lockstep/trainers/detail/earlier_run.h>
 #include <lockstep/trainers/detail/evaluator.h>
 #include <lockstep/trainers/detail/fit.h>
 #include <lockstep/trainers/detail/products.h>
+#include <lockstep/trainers/detail/trainer_checks.h>
 #include <lockstep/trainers/trainer.h>
 
 namespace lockstep {
@@ -19,74 +18,6 @@ void convert_to_fp64(const Weights& weights) {
     return tensor.is_floating_point() ? tensor.to(at::kDouble) : tensor;
   };
   for (const auto& [name, wide] : weights.mapped(widen)) own.at(name).set_data(wide);
-}
-
-// Recognises a run that is started again. A program's own options are out of sight unless it lists them.
-std::string digest_of(TrainerState& trainer, std::initializer_list<DataPointer> data) {
-  const TrainerOptions& options = trainer.options;
-  if (options.output.settings.empty()) return "";
-  const SlowPhase phase("taking the data's fingerprint");
-  return on_main(trainer.world, [&] {
-    detail::Checksum checksum;
-    checksum.add(concat(options.epochs, ' ', options.max_steps.value_or(-1)));
-    const std::set<std::string> of_the_job_alone{"backend",   "bucket-size", "device",   "devices",
-                                                 "in-memory", "log-level",   "prefetch", "stall-timeout",
-                                                 "threads",   "time-limit",  "trace"};
-    for (const auto& [name, value] : options.output.settings) {
-      if (!of_the_job_alone.contains(name)) checksum.add(concat(name, '\0', value, '\0'));
-    }
-    for (const auto& [name, value] : options.output.identity) checksum.add(concat(name, '\0', value, '\0'));
-    for (const DataPointer& each : data) checksum.add(each ? concat(each->size(), each->fingerprint()) : "none");
-    return checksum.hex();
-  });
-}
-
-bool is_inside(const std::filesystem::path& inner, const std::filesystem::path& outer) {
-  const std::filesystem::path relative = std::filesystem::relative(inner, outer);
-  return !relative.empty() && *relative.begin() != "..";
-}
-
-void protect_earlier_run(TrainerState& trainer, const std::string& digest) {
-  const detail::Reporter& reporter = trainer.reporter;
-  const std::string& resume = trainer.options.output.resume;
-  const auto& summary = reporter.earlier_summary();
-  if (!reporter.writes()) return;
-  on_main(trainer.world, [&] {
-    const auto refuse = [&](const char* why) {
-      return InputError(detail::quote_path(reporter.path()), " already holds a run, ", why,
-                        ". Use another --output folder, or remove that one.");
-    };
-    const auto holds = [&](const char* name) { return std::filesystem::exists(reporter.path() / name); };
-    const bool others_files =
-        !holds("run.log") && (holds("last.safetensors") || holds("best.safetensors") || holds("ema.safetensors"));
-    if (!reporter.had_checkpoints() && !summary && !others_files) return "";
-    if (resume == "never") throw refuse("which --resume never would overwrite");
-    if (resume != "auto" && !is_inside(resume, reporter.path()))
-      throw refuse("and --resume names a checkpoint of another");
-    const bool is_this_run = !digest.empty() && summary && summary->digest == digest;
-    if (!reporter.had_checkpoints() && !is_this_run) throw refuse("with no checkpoint to go on from");
-    return "";
-  });
-}
-
-// True if the folder holds this very run, finished. Then only its result is printed, and its weights loaded.
-bool recall_finished_run(TrainerState& trainer, const std::string& digest) {
-  detail::Reporter& reporter = trainer.reporter;
-  const auto& summary = reporter.earlier_summary();
-  if (!summary || digest.empty() || summary->digest != digest || summary->status == "interrupted" ||
-      trainer.options.output.resume != "auto") {
-    return false;
-  }
-  const char* last = trainer.options.evaluation.use_ema ? "ema.safetensors" : "last.safetensors";
-  const std::filesystem::path weights = reporter.path() / (summary->best ? "best.safetensors" : last);
-  if (!broadcast_object(trainer.world, std::filesystem::exists(weights))) return false;
-  load_weights(trainer.world, trainer.weights, weights);
-  reporter.adopt_finished_run();
-  trainer.step = summary->counts.at("steps");
-  if (!reporter.history().empty()) trainer.epoch = reporter.history().back().epoch;
-  trainer.world.print("The run in ", detail::quote_path(reporter.path()), " has already ended; nothing was changed.");
-  if (summary->test) trainer.world.print(detail::describe(*summary->test));
-  return true;
 }
 
 void evaluate_and_record(TrainerState& trainer, const DataPointer& data, const detail::EvaluationRequest& how) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include <lockstep/io/loader.h>
@@ -74,6 +75,8 @@ struct OutputOptions {
 
   /// Written to config.yaml, the manifests and the trackers.
   Settings settings;
+  /// Those of the settings that do not change the result: with others, it is still the same run.
+  std::set<std::string> job_settings;
   /// What a resume must find unchanged, by the name that users know it under.
   Settings identity;
   /// Kept with the weights.
@@ -104,12 +107,4 @@ struct TrainerOptions {
   OutputOptions output;
 };
 
-namespace detail {
-
-void validate(const TrainerOptions& options);
-/// The further checks that depend on whether `fit` has validation data.
-void validate_for_fit(const TrainerOptions& options, bool has_validation);
-Direction monitored_direction(const TrainerOptions& options);
-
-}  // namespace detail
 }  // namespace lockstep

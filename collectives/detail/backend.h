@@ -59,7 +59,7 @@ struct MpiRanks {
   MpiComm all;
   /// With it, a node's ranks share their buffers and pool their buckets.
   std::optional<MpiComm> node;
-  bool spans_nodes = false;
+  std::vector<int> node_of_rank;
 };
 std::shared_ptr<Backend> make_mpi_backend(MpiRanks ranks);
 /// Throws NoSharedMemory on every rank if there is too little.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <map>
 
 #include <lockstep/collectives/detail/bucket_exchange.h>
 #include <lockstep/collectives/detail/parts.h>
@@ -11,14 +10,10 @@
 // turns.
 namespace lockstep::detail {
 
-BucketExchange::BucketExchange(const MpiComm& all, std::optional<MpiComm> node) : all_(all), node_(std::move(node)) {
-  // A pool is known by its lowest rank.
-  const std::vector<std::string> leaders =
-      node_ ? all.all_gather(node_->all_gather(std::to_string(all.rank())).front()) : std::vector<std::string>();
-  std::map<std::string, size_t> pool_of_leader;
+BucketExchange::BucketExchange(const MpiComm& all, std::optional<MpiComm> node, const std::vector<int>& node_of_rank)
+    : all_(all), node_(std::move(node)) {
   for (int rank = 0; rank < all.size(); ++rank) {
-    const std::string leader = node_ ? leaders[static_cast<size_t>(rank)] : std::to_string(rank);
-    const size_t pool = pool_of_leader.emplace(leader, pools_.size()).first->second;
+    const auto pool = static_cast<size_t>(node_ ? node_of_rank[static_cast<size_t>(rank)] : rank);
     pools_.resize(std::max(pools_.size(), pool + 1));
     pool_of_.push_back(pool);
     place_in_pool_.push_back(pools_[pool].size());

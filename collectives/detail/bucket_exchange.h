@@ -15,8 +15,8 @@ namespace lockstep::detail {
 /// gather, the owner sends the slice to each pool's agent. Pools may differ in size, and no sum depends on timing.
 class BucketExchange {
  public:
-  /// With `node`, the pools are the nodes. Collective.
-  BucketExchange(const MpiComm& all, std::optional<MpiComm> node);
+  /// With `node`, the pools are the nodes.
+  BucketExchange(const MpiComm& all, std::optional<MpiComm> node, const std::vector<int>& node_of_rank);
 
   const std::optional<MpiComm>& node() const { return node_; }
 

@@ -19,7 +19,9 @@ namespace {
 class Messages {
  public:
   explicit Messages(MpiRanks ranks)
-      : comm_(std::move(ranks.all)), buckets_(comm_, std::move(ranks.node)), spans_nodes_(ranks.spans_nodes) {}
+      : comm_(std::move(ranks.all)),
+        buckets_(comm_, std::move(ranks.node), ranks.node_of_rank),
+        spans_nodes_(std::ranges::max(ranks.node_of_rank) > 0) {}
 
   const MpiComm& comm() const { return comm_; }
   BucketExchange& buckets() { return buckets_; }

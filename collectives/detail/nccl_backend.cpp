@@ -4,6 +4,7 @@
 // does. A dead peer so ends in an exception.
 
 #include <cstdlib>
+#include <tuple>
 
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -78,10 +79,15 @@ class NcclBackend final : public Backend {
     settle(result, "ncclCommInitRankConfig");
   }
 
-  // The handle aborts, which needs no peer. In an orderly end, queued work is allowed to finish first.
+  // An abort can wait for another communicator's stuck kernel, and the exception's message would never be printed.
+  // In an orderly end, queued work is allowed to finish first.
   ~NcclBackend() override {
-    if (std::uncaught_exceptions() > 0) return;
+    if (std::uncaught_exceptions() > 0) {
+      std::ignore = comm_.release();
+      return;
+    }
     try {
+      const InCollective activity("ending NCCL");
       await(stream_);
       settle(ncclCommFinalize(comm_.get()), "ncclCommFinalize");
       ncclCommDestroy(comm_.release());

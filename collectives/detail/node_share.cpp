@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <malloc.h>
 
 #include <lockstep/collectives/detail/node_share.h>
@@ -66,6 +68,15 @@ void share_tensors(World& world, std::vector<at::Tensor>& tensors) {
   node.barrier();
 }
 
+// A fault that not all nodes share, such as a file that one cannot see, is named with its host.
+void require_success_on_every_node(const World& world, const std::vector<std::string>& outcomes) {
+  for (size_t rank = 0; rank < outcomes.size(); ++rank) {
+    if (is_success(outcomes[rank])) continue;
+    const bool on_all = std::ranges::count(outcomes, outcomes[rank]) == world.nodes();
+    result_of(concat(on_all ? "" : concat("on ", world.hosts()[rank], ": "), outcomes[rank]));
+  }
+}
+
 }  // namespace
 
 NodeShare share_on_node(World& world, const std::function<NodeShare()>& make) {
@@ -74,7 +85,7 @@ NodeShare share_on_node(World& world, const std::function<NodeShare()>& make) {
     if (world.is_local_main()) share = make();
     return "";
   });
-  for (std::string& each : gather_bytes(world, outcome)) result_of(std::move(each));
+  require_success_on_every_node(world, gather_bytes(world, outcome));
   if (world.local_size() > 1) {
     broadcast_sequence(world.state().local, share.description);
     share_tensors(world, share.tensors);

@@ -24,6 +24,8 @@ std::string outcome_of(const std::function<std::string()>& work) {
   }
 }
 
+bool is_success(const std::string& outcome) { return outcome.back() == succeeded; }
+
 std::string result_of(std::string outcome) {
   const char verdict = outcome.back();
   outcome.pop_back();

@@ -46,18 +46,6 @@ ArrayPointer load_into_memory(const ArrayPointer& array) {
   return Array::make(std::move(recipe));
 }
 
-int64_t checked_bytes(at::IntArrayRef sizes, size_t element_bytes, const std::string& what) {
-  constexpr int64_t most_bytes = int64_t{1} << 56;
-  auto bytes = static_cast<int64_t>(element_bytes);
-  bool possible = true;
-  for (const int64_t size : sizes) possible = possible && size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes);
-  if (!possible || bytes > most_bytes) {
-    throw InputError(what, " claims the impossible shape ", sizes, ". Copy or download the file again.");
-  }
-  if (sizes.empty() || bytes == 0) throw InputError(what, " has no rows of values. Name another field or file.");
-  return bytes;
-}
-
 void swap_bytes(std::byte* values, size_t bytes, size_t element_bytes) {
   for (size_t at = 0; element_bytes > 1 && at < bytes; at += element_bytes) {
     std::reverse(values + at, values + at + element_bytes);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/io/detail/sizes.h>
 #include <lockstep/runtime/tensor.h>
 
 // Rows of numbers that may be in memory, still in a file, sparse, or made of other arrays.
@@ -78,8 +79,6 @@ int64_t bytes_on_disk(const Array& array);
 /// The same array with nothing left in files. A sparse one stays sparse.
 ArrayPointer load_into_memory(const ArrayPointer& array);
 
-/// The bytes of an array of these sizes. An InputError, about `what`, if there are none or more than can be.
-int64_t checked_bytes(at::IntArrayRef sizes, size_t element_bytes, const std::string& what);
 void swap_bytes(std::byte* values, size_t bytes, size_t element_bytes);
 
 inline std::byte* bytes_of(const at::Tensor& tensor) { return static_cast<std::byte*>(tensor.data_ptr()); }

@@ -62,10 +62,4 @@ Column Column::with_spans(const std::function<Span(int64_t, Span)>& change) cons
   return of_spans(values, changed);
 }
 
-std::vector<int64_t> first_rows(int64_t count) {
-  std::vector<int64_t> rows(static_cast<size_t>(count));
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
 }  // namespace lockstep::detail

@@ -40,7 +40,4 @@ struct Column {
   Column with_spans(const std::function<Span(int64_t row, Span)>& change) const;
 };
 
-/// 0, 1, 2 and so on.
-std::vector<int64_t> first_rows(int64_t count);
-
 }  // namespace lockstep::detail

@@ -10,7 +10,7 @@
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/detail/hdf5.h>
 #include <lockstep/io/detail/tensor_types.h>
-#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/job.h>
 
 namespace lockstep::detail {
 namespace {

@@ -8,7 +8,7 @@
 
 #include <lockstep/io/detail/claim.h>
 #include <lockstep/io/detail/files.h>
-#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/job.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
 
@@ -16,6 +16,8 @@ namespace lockstep::detail {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr const char* file_name = ".claim";
 
 // The lines of a claim.
 enum Line : uint8_t { host, process, started, process_table, beats, line_count };
@@ -67,7 +69,7 @@ std::string beat_line(int64_t count) { return concat(std::setw(12), count, '\n')
 
 }  // namespace
 
-Claim::Claim(const fs::path& folder) : file_(folder / ".claim") {
+Claim::Claim(const fs::path& folder) : file_(folder / file_name) {
   const std::string id = std::to_string(getpid());
   owner_ = concat(host_name(), '\n', id, '\n', start_time(id), '\n', this_process_table(), '\n');
   std::error_code problem;
@@ -91,6 +93,11 @@ Claim::Claim(const fs::path& folder) : file_(folder / ".claim") {
     throw InputError(error.what(), ". Choose another --output folder.");
   }
   heart_ = std::thread([this] { beat(); });
+}
+
+bool Claim::is_held(const fs::path& folder) {
+  const std::string found = contents(folder / file_name);
+  return !found.empty() && holder_lives(folder / file_name, found);
 }
 
 Claim::~Claim() {

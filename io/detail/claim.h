@@ -20,6 +20,9 @@ class Claim {
   Claim(const Claim&) = delete;
   Claim& operator=(const Claim&) = delete;
 
+  /// Whether a living job has claimed the folder.
+  static bool is_held(const std::filesystem::path& folder);
+
  private:
   void beat();
 

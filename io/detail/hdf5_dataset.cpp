@@ -1,6 +1,8 @@
-#include <lockstep/io/arrays/array.h>
+#include <array>
+
 #include <lockstep/io/detail/hdf5_dataset.h>
 #include <lockstep/io/detail/hdf5_handles.h>
+#include <lockstep/io/detail/sizes.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
 
@@ -24,17 +26,52 @@ std::optional<at::ScalarType> readable_type(hid_t stored) {
   return bytes == 2 || (bytes == 4 && is_signed) ? at::kInt : at::kLong;
 }
 
+template <class Getter>
+std::string virtual_name(const Checker& check, Getter get, hid_t creation, size_t index) {
+  std::string name(static_cast<size_t>(check(get(creation, index, nullptr, 0))), '\0');
+  check(get(creation, index, name.data(), name.size() + 1));
+  return name;
+}
+
+// In the order in which HDF5 looks.
+std::optional<fs::path> find_source(const fs::path& own, const fs::path& source) {
+  if (source == ".") return own;
+  const fs::path relative = source.is_absolute() ? source.filename() : source;
+  for (const fs::path& place : {source.is_absolute() ? source : fs::path(), own.parent_path() / relative, relative}) {
+    if (fs::exists(place)) return place;
+  }
+  return std::nullopt;
+}
+
 // HDF5 reads a virtual data set whose sources are gone as fill values, and reports nothing.
-void require_sources(const Checker& check, hid_t dataset) {
-  const Id creation(check(H5Dget_create_plist(dataset)));
+void require_sources(const Checker& check, hid_t creation) {
   size_t count = 0;
-  if (H5Pget_layout(creation) == H5D_VIRTUAL) check(H5Pget_virtual_count(creation, &count));
+  check(H5Pget_virtual_count(creation, &count));
   for (size_t i = 0; i < count; ++i) {
-    std::string source(static_cast<size_t>(check(H5Pget_virtual_filename(creation, i, nullptr, 0))), '\0');
-    check(H5Pget_virtual_filename(creation, i, source.data(), source.size() + 1));
-    if (source == "." || fs::exists(source) || fs::exists(check.path.parent_path() / source)) continue;
-    throw InputError(quote_path(check.path), " has a virtual data set whose part ", quote(source),
-                     " is missing. Copy that too.");
+    const std::string file = virtual_name(check, H5Pget_virtual_filename, creation, i);
+    const std::string dataset = virtual_name(check, H5Pget_virtual_dsetname, creation, i);
+    const auto missing = [&](const std::string& part) {
+      return InputError(quote_path(check.path), " has a virtual data set whose part ", part,
+                        " is missing. Copy that too.");
+    };
+    const std::optional<fs::path> found = find_source(check.path, file);
+    if (!found) throw missing(quote(file));
+    const Id source(open_for_reading({.path = *found}));
+    if (H5Oexists_by_name(source, dataset.c_str(), H5P_DEFAULT) <= 0)
+      throw missing(concat(quote(dataset), " in ", quote(file)));
+  }
+}
+
+// Otherwise the error would be about a folder of plugins.
+void require_filters(hid_t creation, const std::string& what) {
+  for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
+    std::array<char, 64> name{};
+    const H5Z_filter_t filter = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, nullptr, nullptr,
+                                               name.size(), name.data(), nullptr);
+    if (H5Zfilter_avail(filter) <= 0) {
+      throw InputError(what, " is compressed with ", quote(name.data()),
+                       ", which this HDF5 lacks. Write it with gzip, or set HDF5_PLUGIN_PATH.");
+    }
   }
 }
 
@@ -48,7 +85,7 @@ bool lacks_chunks(const Checker& check, hid_t dataset, hid_t creation, const std
   return written < expected;
 }
 
-// The default cache of 1 MB would unpack a row's chunks again for its neighbour.
+// The default cache, of a few MB, would unpack a row's chunks again for its neighbour.
 hid_t open_with_cache(const Checker& check, hid_t file, const std::string& name) {
   constexpr size_t slots = 10007;
   constexpr size_t cache_bytes = size_t{64} << 20U;
@@ -100,9 +137,10 @@ void Hdf5Dataset::require_contents() const {
   const int64_t bytes = checked_bytes(sizes_, H5Tget_size(open_->stored), what_);
   const Id creation(open_->check(H5Dget_create_plist(open_->dataset)));
   if (H5Pget_layout(creation) == H5D_VIRTUAL) {
-    require_sources(open_->check, open_->dataset);
+    require_sources(open_->check, creation);
     return;
   }
+  require_filters(creation, what_);
   if (H5Pget_external_count(creation) > 0) throw InputError(what_, " is kept outside HDF5. Copy it into the file.");
   const auto stored = static_cast<int64_t>(H5Dget_storage_size(open_->dataset));
   if (stored == 0) throw InputError(what_, " was created but never written. Write the file again.");

@@ -21,12 +21,10 @@ std::string innermost_error() {
 
 std::unique_lock<std::recursive_mutex> enter_hdf5() {
   static std::recursive_mutex mutex;
-  static const bool prepared = [] {
-    H5dont_atexit();  // After a failed write, its exit handler crashes.
-    return true;
-  }();
+  static std::once_flag prepared;
+  std::call_once(prepared, H5dont_atexit);  // After a failed write, its exit handler crashes.
   std::unique_lock lock(mutex);
-  if (prepared) H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // A setting of each thread.
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // A setting of each thread.
   errno = 0;
   return lock;
 }

@@ -1,114 +1,17 @@
-#include <cmath>
 #include <ctime>
 #include <iomanip>
 
 #include <fcntl.h>
-#include <nlohmann/json.hpp>
-#include <yaml-cpp/emitter.h>
 
 #include <lockstep/io/detail/checkpoint_folder.h>
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/detail/run_folder.h>
 #include <lockstep/io/prediction_file.h>
+#include <lockstep/runtime/detail/log_sinks.h>
+#include <lockstep/runtime/error.h>
+#include <lockstep/runtime/log.h>
 
 namespace lockstep::detail {
-namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string dump(const Json& document, int indent) {
-  return document.dump(indent, ' ', false, Json::error_handler_t::replace) + '\n';
-}
-
-// JSON has no NaN or infinity; both become null.
-Json encode(const Record& record) {
-  Json line{{"split", record.split}, {"step", record.step}, {"epoch", record.epoch}};
-  for (const auto& [name, value] : record.scores) {
-    line[name] = name == "samples" ? Json(static_cast<int64_t>(value)) : Json(value);
-  }
-  return line;
-}
-
-Record decode(const Json& line) {
-  Record record{.split = line.at("split"), .step = line.at("step"), .epoch = line.at("epoch")};
-  for (const auto& [name, value] : line.items()) {
-    if (name != "split" && name != "step" && name != "epoch")
-      record.scores[name] = value.is_null() ? NAN : value.get<double>();
-  }
-  return record;
-}
-
-std::string to_yaml(const Settings& settings) {
-  YAML::Emitter yaml;
-  yaml << YAML::BeginMap;
-  std::map<std::string, Settings> groups;
-  for (const auto& [key, value] : settings) {
-    if (const size_t dot = key.find('.'); dot != std::string::npos) {
-      groups[key.substr(0, dot)][key.substr(dot + 1)] = value;
-    } else if (value.ends_with('\n')) {
-      yaml << YAML::Key << key << YAML::Value << YAML::BeginSeq;
-      for (const std::string& item : split(trim(value), '\n')) yaml << item;
-      yaml << YAML::EndSeq;
-    } else {
-      yaml << YAML::Key << key << YAML::Value << value;
-    }
-  }
-  for (const auto& [group, entries] : groups) {
-    yaml << YAML::Key << group << YAML::Value << YAML::BeginMap;
-    for (const auto& [key, value] : entries) yaml << YAML::Key << key << YAML::Value << value;
-    yaml << YAML::EndMap;
-  }
-  yaml << YAML::EndMap;
-  return concat(yaml.c_str(), '\n');
-}
-
-}  // namespace
-
-std::string to_lines(const History& history) {
-  std::string lines;
-  for (const Record& record : history) lines += dump(encode(record), -1);
-  return lines;
-}
-
-History from_lines(const std::string& lines) {
-  History history;
-  for (const std::string& line : split(lines, '\n')) {
-    if (!line.empty()) history.push_back(decode(Json::parse(line)));
-  }
-  return history;
-}
-
-std::string to_text(const Summary& summary) {
-  Json document{{"status", summary.status}};
-  for (const auto& [name, count] : summary.counts) document[name] = count;
-  for (const auto& [name, fact] : summary.facts) document[name] = fact;
-  document["resumed_from_step"] = summary.resumed_from_step ? Json(*summary.resumed_from_step) : Json();
-  document["best"] = summary.best ? encode(*summary.best) : Json();
-  document["test"] = summary.test ? encode(*summary.test) : Json();
-  document["timing"] = summary.timing;
-  document["timing_by_rank"] = summary.timing_by_rank;
-  document["memory"] = summary.memory;
-  const auto& slow = summary.slow_rank;
-  document["slow_rank"] = slow ? Json{{"rank", slow->rank}, {"host", slow->host}, {"ratio", slow->ratio}} : Json();
-  document["digest"] = summary.digest;
-  return dump(document, 2);
-}
-
-std::optional<Summary> parse_summary(const std::string& text) {
-  try {
-    const Json document = Json::parse(text);
-    Summary summary{.status = document.at("status"), .digest = document.at("digest")};
-    summary.counts["steps"] = document.at("steps");
-    for (const auto& [name, value] : document.at("timing").items())
-      summary.timing[name] = value.is_null() ? NAN : value.get<double>();
-    if (!document.at("best").is_null()) summary.best = decode(document["best"]);
-    if (!document.at("test").is_null()) summary.test = decode(document["test"]);
-    return summary;
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
-}
-
 fs::path make_new_run_folder(const fs::path& parent) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
@@ -135,6 +38,12 @@ std::string RunFolder::read(const std::string& name) const {
   return fs::exists(file) ? File(file, O_RDONLY).read_all() : "";
 }
 
+std::string RunFolder::read_whole_lines(const std::string& name) const {
+  std::string text = read(name);
+  text.erase(text.rfind('\n') + 1);
+  return text;
+}
+
 bool RunFolder::has_checkpoints() const { return !CheckpointFolder(path_ / "checkpoints").list().empty(); }
 
 void RunFolder::open() {
@@ -150,6 +59,8 @@ void RunFolder::begin(const Settings& settings, const std::string& lines) {
   }
   replace_file(path_ / "config.yaml", to_yaml(settings));
   replace_file(path_ / "metrics.jsonl", lines);
+  replace_file(path_ / "progress.jsonl", read_whole_lines("progress.jsonl"));
+  progress_ = std::make_unique<File>(path_ / "progress.jsonl", O_WRONLY | O_APPEND);
   open();
 }
 
@@ -158,6 +69,8 @@ void RunFolder::withdraw_results() const {
 }
 
 void RunFolder::append(const std::string& lines) const { metrics_->append(lines); }
+
+void RunFolder::note(const std::string& line) const { progress_->append(line); }
 
 void RunFolder::write_summary(const Summary& summary) const { replace_file(path_ / "summary.json", to_text(summary)); }
 

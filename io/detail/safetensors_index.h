@@ -15,6 +15,7 @@ struct SafetensorsIndex {
     std::vector<int64_t> sizes;
     c10::ScalarType type = c10::kFloat;
     size_t offset = 0;
+    size_t bytes = 0;
   };
 
   std::map<std::string, Entry> entries;

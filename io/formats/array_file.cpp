@@ -1,5 +1,5 @@
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/formats/array_file.h>
-#include <lockstep/io/formats/encoding.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {
@@ -7,8 +7,8 @@ namespace {
 
 class ArrayFile final : public DataFile {
  public:
-  ArrayFile(std::string name, std::string format, FieldReaders readers)
-      : DataFile(std::move(name)), format_(std::move(format)), readers_(std::move(readers)) {
+  ArrayFile(std::string name, std::string format, FieldReaders readers, Format kind)
+      : DataFile(std::move(name)), kind_(kind), format_(std::move(format)), readers_(std::move(readers)) {
     if (readers_.empty()) throw InputError(this->name(), " holds no arrays. Name a file that holds samples.");
     if (readers_.size() == 1 && readers_.contains("")) {
       readers_ = {{"x", readers_.at("")}};
@@ -16,6 +16,7 @@ class ArrayFile final : public DataFile {
     }
   }
 
+  Formats formats(const std::optional<std::string>& /*field*/) const override { return {kind_}; }
   std::string format() const override { return format_; }
   std::optional<std::string> nameless_field() const override { return nameless_; }
 
@@ -72,6 +73,7 @@ class ArrayFile final : public DataFile {
     return read_[field] = std::move(fresh);
   }
 
+  Format kind_;
   std::string format_;
   FieldReaders readers_;
   std::optional<std::string> nameless_;
@@ -80,8 +82,8 @@ class ArrayFile final : public DataFile {
 
 }  // namespace
 
-DataFilePointer open_arrays(std::string name, std::string format, FieldReaders readers) {
-  return std::make_unique<ArrayFile>(std::move(name), std::move(format), std::move(readers));
+DataFilePointer open_arrays(std::string name, std::string format, FieldReaders readers, Format kind) {
+  return std::make_unique<ArrayFile>(std::move(name), std::move(format), std::move(readers), kind);
 }
 
 }  // namespace lockstep::detail

@@ -22,6 +22,6 @@ struct StoredField {
 using FieldReaders = std::map<std::string, std::function<StoredField()>>;
 
 /// A single field with no name is called `x`.
-DataFilePointer open_arrays(std::string name, std::string format, FieldReaders readers);
+DataFilePointer open_arrays(std::string name, std::string format, FieldReaders readers, Format kind = Format::arrays);
 
 }  // namespace lockstep::detail

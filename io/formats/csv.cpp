@@ -16,6 +16,7 @@ class CsvTable final : public Table {
     if (options.read.decimal_mark) style_ = {.decimal_mark = *options.read.decimal_mark, .chosen = true};
   }
 
+  Formats formats(const std::optional<std::string>& /*field*/) const override { return {Format::csv}; }
   std::string format() const override { return concat("CSV with delimiter ", quote({&layout_.delimiter, 1})); }
 
  private:

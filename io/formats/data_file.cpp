@@ -138,7 +138,7 @@ std::optional<std::string> DataFile::find(const std::string& name) const {
 std::string DataFile::require(const std::string& name, const std::string& flag) const {
   if (auto found = find(name)) return *found;
   throw InputError(name_, ": ", unknown_name("field", name, fields()), " Name it with ", flag,
-                   format().starts_with("CSV") ? "; or if the file has no header, pass --header no." : ".");
+                   formats({}).contains(Format::csv) ? "; or if the file has no header, pass --header no." : ".");
 }
 
 std::string DataFile::what(const std::string& field) const { return concat(name_, ": ", quote(field)); }

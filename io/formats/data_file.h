@@ -3,11 +3,15 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include <lockstep/io/arrays/column.h>
 #include <lockstep/io/formats/words.h>
 
 namespace lockstep::detail {
+
+enum class Format : uint8_t { csv, json, prose, idx, arrays };
+using Formats = std::set<Format>;
 
 enum class FieldKind : uint8_t { numbers, text, word_lists };
 
@@ -21,7 +25,11 @@ class DataFile {
 
   /// For messages.
   const std::string& name() const { return name_; }
+  /// For people.
   virtual std::string format() const = 0;
+  /// Of the files that hold `field`, or with no field of all.
+  virtual Formats formats(const std::optional<std::string>& field) const = 0;
+  bool is(Format only, const std::optional<std::string>& field = {}) const { return formats(field) == Formats{only}; }
   virtual Names fields() const = 0;
   /// The field of a format that gives no names, which therefore answers to any.
   virtual std::optional<std::string> nameless_field() const { return std::nullopt; }

@@ -30,6 +30,7 @@ class JsonTable final : public Table {
     name_columns(std::move(columns));
   }
 
+  Formats formats(const std::optional<std::string>& /*field*/) const override { return {Format::json}; }
   std::string format() const override { return "JSON"; }
   std::optional<std::string> nameless_field() const override {
     return has_objects_ ? std::nullopt : std::optional(keys_.word(0));

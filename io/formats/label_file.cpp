@@ -28,6 +28,12 @@ class WithLabels final : public DataFile {
   }
 
   std::string format() const override { return inputs_->format(); }
+  Formats formats(const std::optional<std::string>& field) const override {
+    if (field) return holder(*field).formats(own(*field));
+    Formats all = inputs_->formats({});
+    all.merge(labels_->formats({}));
+    return all;
+  }
   std::optional<std::string> nameless_field() const override { return inputs_->nameless_field(); }
 
   Names default_inputs(const Names& taken) const override {

@@ -7,11 +7,11 @@
 
 #include <fcntl.h>
 
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/detail/files.h>
+#include <lockstep/io/detail/zip_file.h>
 #include <lockstep/io/formats/array_file.h>
-#include <lockstep/io/formats/encoding.h>
 #include <lockstep/io/formats/formats.h>
-#include <lockstep/io/zip_file.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {
@@ -75,7 +75,8 @@ NpyHeader read_npy_header(std::string_view head, size_t file_bytes, const std::s
   if ((order != "Tru" && order != "Fals") || !shape.starts_with('(')) throw damaged();
   header.fortran_order = order == "Tru";
   for (const std::string& size : split(shape.substr(1))) {
-    if (!size.empty()) header.sizes.push_back(parse_integer(size).value_or(-1));
+    // Python 2 wrote sizes as 784L.
+    if (!size.empty()) header.sizes.push_back(parse_integer(size.substr(0, size.find('L'))).value_or(-1));
   }
   if (header.sizes.size() > 16) throw damaged();
   if (static_cast<size_t>(checked_bytes(header.sizes, header.element_bytes, what)) != file_bytes - header.data_begin) {
@@ -165,12 +166,12 @@ DataFilePointer open_npy(const fs::path& path) {
 
 DataFilePointer open_npz(const fs::path& path) {
   const std::string name = quote_path(path);
-  const ZipFile archive(path);
+  const auto archive = std::make_shared<const ZipFile>(path);
   FieldReaders readers;
-  for (const std::string& entry : archive.names()) {
+  for (const std::string& entry : archive->names()) {
     if (!entry.ends_with(".npy")) continue;
     const std::string field = entry.substr(0, entry.size() - 4);
-    readers[field] = [=] { return parse_npy(archive.read(entry), concat(name, ": ", quote(field))); };
+    readers[field] = [=] { return parse_npy(archive->read(entry), concat(name, ": ", quote(field))); };
   }
   if (readers.empty()) {
     throw InputError(name, " is a zip archive with no NumPy arrays. Unpack it, save a spreadsheet as CSV, or save ",
@@ -178,7 +179,7 @@ DataFilePointer open_npz(const fs::path& path) {
   }
   const auto has = [&](const char* part) { return readers.contains(part); };
   if (has("format") && has("shape") && has("data")) {
-    if (!has("indptr") || !has("indices") || !archive.read("format.npy").ends_with("csr")) {
+    if (!has("indptr") || !has("indices") || !archive->read("format.npy").ends_with("csr")) {
       throw InputError(name, " is a sparse matrix that is not stored by rows. Convert it with tocsr().");
     }
     readers = {{"", [parts = readers, name] { return scipy_matrix(parts, name); }}};

@@ -1,11 +1,11 @@
 #include <array>
 
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/detail/hdf5.h>
 #include <lockstep/io/detail/safetensors_index.h>
 #include <lockstep/io/formats/csv_layout.h>
 #include <lockstep/io/formats/formats.h>
-#include <lockstep/io/text_file.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {
@@ -51,7 +51,7 @@ DataFilePointer open_with_labels(const fs::path& path, fs::path labels, OpenOpti
   const bool has_own_labels = labels.empty() && options.labelled;
   const bool wants_labels = std::exchange(options.labelled, has_own_labels);
   DataFilePointer file = open_file(path, options);
-  if (labels.empty() && wants_labels && file->format() == "IDX" && fs::exists(idx_labels_beside(path))) {
+  if (labels.empty() && wants_labels && file->is(Format::idx) && fs::exists(idx_labels_beside(path))) {
     labels = idx_labels_beside(path);
   }
   return labels.empty() ? std::move(file) : with_labels(std::move(file), open_file(labels, {.read = options.read}));
@@ -70,7 +70,7 @@ DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
   if (Hdf5File::recognises(path)) return open_hdf5(path);
   refuse_foreign_format(name, head);
 
-  std::string text = read_text_file(path);
+  std::string text = decode_text(read_unpacked(path), name);
   switch (options.read.format ? *options.read.format : guess_format(path, text, options)) {
     case TextFormat::json:
       return open_json(name, text);

@@ -1,4 +1,4 @@
-#include <lockstep/io/formats/encoding.h>
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/runtime/error.h>
 
@@ -25,6 +25,7 @@ class ProseFile final : public DataFile {
     }
   }
 
+  Formats formats(const std::optional<std::string>& /*field*/) const override { return {Format::prose}; }
   std::string format() const override { return "plain text"; }
   Names fields() const override { return {"text"}; }
   std::optional<std::string> nameless_field() const override { return "text"; }

@@ -14,11 +14,17 @@ class OneAfterAnother final : public DataFile {
         files_(std::move(files)) {}
 
   std::string format() const override {
-    Names formats;
+    Names names;
     for (const DataFilePointer& file : files_) {
-      if (std::ranges::count(formats, file->format()) == 0) formats.push_back(file->format());
+      if (std::ranges::count(names, file->format()) == 0) names.push_back(file->format());
     }
-    return join(formats, "; ");
+    return join(names, "; ");
+  }
+
+  Formats formats(const std::optional<std::string>& field) const override {
+    Formats all;
+    for (const DataFilePointer& file : files_) all.merge(file->formats(field ? own_name(*file, *field) : field));
+    return all;
   }
 
   Names fields() const override { return first().fields(); }

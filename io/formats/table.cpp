@@ -3,7 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include <lockstep/io/formats/encoding.h>
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/formats/table.h>
 #include <lockstep/runtime/error.h>
@@ -43,7 +43,7 @@ std::optional<double> parse_short_count(std::string_view cell) {
 // 1 234 567 is a number with its thousands apart, and no list.
 bool is_spaced_list(const std::string& cell) {
   const std::optional<ListCell> list = cell.find(' ') == std::string::npos ? std::nullopt : parse_spaced_integers(cell);
-  return list &&
+  return list && list->items.size() > 1 &&
          std::any_of(list->items.begin() + 1, list->items.end(), [](const auto& item) { return item.size() != 3; });
 }
 
@@ -269,7 +269,7 @@ void Table::refuse_number(int64_t row, const std::string& field, std::string_vie
     throw InputError(where, " is not a number. Mend it, or name the inputs with --input: any columns of numbers, or ",
                      "one of text.");
   }
-  if (!format().starts_with("CSV")) throw InputError(where, " is not a plain number. Write it as in 1234.5.");
+  if (!is(Format::csv)) throw InputError(where, " is not a plain number. Write it as in 1234.5.");
   if (number_style().chosen) {
     throw InputError(where, " is not a number with that --decimal mark. Mend it, or change --decimal.");
   }

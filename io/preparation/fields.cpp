@@ -21,9 +21,9 @@ std::optional<std::string> first_found(const DataFile& file, std::initializer_li
 std::optional<std::string> usual_label(const DataFile& file, Target target) {
   if (const Names apart = file.label_file_fields(); apart.size() == 1) return apart.front();
   if (target == Target::next_token) return file.find("labels");
-  if (target == Target::inputs && !file.find("x")) return first_found(file, {"label", "labels", "y"});
-  if (target == Target::inputs) return first_found(file, {"label", "labels"});  // Beside `x`, `y` may be a coordinate.
-  const auto found = first_found(file, {"label", "labels", "y"});
+  auto found = first_found(file, {"label", "labels"});
+  // Beside an `x` that is to be rebuilt, `y` may be a coordinate.
+  if (!found && (target != Target::inputs || !file.find("x"))) found = file.find("y");
   return found || target != Target::tags ? found : first_found(file, {"tags", "ner_tags"});
 }
 
@@ -93,12 +93,16 @@ void choose_fields(const DataFile& file, const DataOptions& options, Preprocessi
 
 Names input_fields(const DataFile& file, const Preprocessing& learnt) {
   if (const auto only = file.nameless_field()) return {*only};
+  Names fields;
   for (const std::string& name : learnt.inputs) {
-    if (file.find(name)) continue;
-    throw InputError(file.name(), " lacks the model's input ", quote(name), ". ", suggestion(name, file.fields()),
-                     "Give it the fields of the training data, or name others with --input.");
+    const std::optional<std::string> field = file.find(name);
+    if (!field) {
+      throw InputError(file.name(), " lacks the model's input ", quote(name), ". ", suggestion(name, file.fields()),
+                       "Give it the fields of the training data, or name others with --input.");
+    }
+    fields.push_back(*field);
   }
-  return require_all(file, learnt.inputs, "--input");
+  return fields;
 }
 
 Names label_fields(const DataFile& file, const Preprocessing& learnt, const DataOptions& options) {

@@ -14,7 +14,7 @@ constexpr int64_t default_history = 50;
 
 Words one_word_a_row(const DataFile& file, const std::string& field, Gaps& gaps, int64_t rows) {
   Words words = file.words(field);
-  if (words.rows() != rows || std::ssize(words.codes()) != rows) {
+  if (words.starts() != first_rows(rows + 1)) {
     throw InputError(file.name(), ": ", quote(field), " must have one value in each of the ", counted(rows, "row"),
                      ".");
   }

@@ -100,23 +100,23 @@ class Opener {
 
   DataFilePointer open(const DataSource& source) {
     DataFilePointer file = open_source(source, how_);
-    formats_ += source.label_files.empty() ? file->format() : "CSV";
+    formats_.merge(file->formats({}));
     return file;
   }
 
   void refuse_unused_options() const {
-    const auto read = [&](const char* format) { return formats_.find(format) != std::string::npos; };
-    if (!read("CSV") && (how_.read.delimiter || how_.read.decimal_mark || how_.read.header)) {
+    const auto read = [&](Format format) { return formats_.contains(format); };
+    if (!read(Format::csv) && (how_.read.delimiter || how_.read.decimal_mark || how_.read.header)) {
       throw InputError("--delimiter, --decimal and --header are for CSV files, and none is given. Drop them.");
     }
-    if (how_.read.format && !read("CSV") && !read("JSON") && !read("plain text")) {
+    if (how_.read.format && !read(Format::csv) && !read(Format::json) && !read(Format::prose)) {
       throw InputError("--format is for text files, and none is given. Drop it.");
     }
   }
 
  private:
   OpenOptions how_;
-  std::string formats_;
+  Formats formats_;
 };
 
 void validate(const DataOptions& options) {
@@ -186,7 +186,6 @@ Plan plan_training(const DataOptions& options) {
   validate(options);
   Preprocessing learnt = inherited(options);
   const Purpose purpose = options.preprocessing ? Purpose::evaluate : Purpose::learn;
-  DataOptions later = options;  // For the files that take what the training file teaches.
   Opener opener(options, purpose);
   const DataFilePointer file = opener.open(options.train);
   if (purpose == Purpose::learn) choose_fields(*file, options, learnt);
@@ -196,17 +195,16 @@ Plan plan_training(const DataOptions& options) {
     plan = plan_histories(*file, options, purpose, learnt);
   } else {
     Contents contents(*file, options, purpose, learnt);
-    if (file->format() == "JSON" && contents.usable_rows().size() == 1) {
+    if (contents.usable_rows().size() == 1 && file->is(Format::json, input_fields(*file, learnt).front())) {
       throw InputError(file->name(),
                        " has only one row. Write an object for each row, as with orient='records' in pandas.");
     }
     const SplitRows rows = hold_out(contents.usable_rows(), options.hold_out, *file);
     if (purpose == Purpose::learn) contents.learn(rows.train, learnt);
-    later.preprocessing = learnt;
     const auto own_files_or = [&](const DataSource& source, const Rows& held_out) {
       if (source.files.empty()) return contents.split(held_out, learnt);
       const DataFilePointer other_file = opener.open(source);
-      Contents other(*other_file, later, Purpose::evaluate, learnt);
+      Contents other(*other_file, options, Purpose::evaluate, learnt);
       return other.split(other.usable_rows(), learnt);
     };
     plan.train = contents.split(rows.train, learnt);

@@ -115,6 +115,11 @@ int64_t Sequences::shift() const {
 int64_t Sequences::overlap() const { return is_text() ? std::max<int64_t>(0, letters_in_token(tokens_) - 1) : 0; }
 
 // To go on from a text, its end matters most.
+const Column& Sequences::kept_rows(const Preprocessing& learnt) const {
+  if (!kept_) kept_ = column_.with_spans([&](int64_t /*row*/, Span span) { return kept(span, learnt); });
+  return *kept_;
+}
+
 Span Sequences::kept(Span span, const Preprocessing& learnt) const {
   const int64_t length = std::min(span.length, learnt.max_length + shift());
   const bool keep_end = source_.options.target == Target::next_token && source_.purpose == Purpose::predict;
@@ -175,7 +180,7 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
   learnt.tokens = tokens_;
   learnt.sample_shape = column_.values->row_shape().vec();
   learnt.sample_shape.insert(learnt.sample_shape.begin(), learnt.max_length);
-  const Column cut = column_.with_spans([&](int64_t /*row*/, Span span) { return kept(span, learnt); });
+  const Column& cut = kept_rows(learnt);
   if (tokens_.empty()) {
     learn_scaling(options, cut, training_rows, learnt);
     return;
@@ -222,7 +227,7 @@ void Sequences::encode_text(RowSpan rows, const Preprocessing& learnt) {
     for (int32_t& code : values_of<int32_t>(column_.values->recipe().tensor)) code = ids[static_cast<size_t>(code)];
   }
   int64_t unknown = 0;
-  const Column cut = column_.with_spans([&](int64_t /*row*/, Span span) { return kept(span, learnt); });
+  const Column& cut = kept_rows(learnt);
   cut.for_each_block(rows, [&](RowSpan /*rows*/, const at::Tensor& block) {
     unknown += std::ranges::count(values_of<int32_t>(block), Preprocessing::unknown_token);
   });

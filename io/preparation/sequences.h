@@ -31,6 +31,7 @@ class Sequences final : public Inputs {
   /// A language model's rows hold one token more than its input, unless it shifts the labels itself.
   int64_t shift() const;
   Span kept(Span span, const Preprocessing& learnt) const;
+  const Column& kept_rows(const Preprocessing& learnt) const;
   std::string place(int64_t row) const;
 
   void read_text();
@@ -45,6 +46,7 @@ class Sequences final : public Inputs {
   std::string tokens_;
   Column whole_;
   Column column_;
+  mutable std::optional<Column> kept_;
   Names words_;  // What the values of text stand for, until they are encoded.
   bool encoded_ = false;
   bool is_stream_ = false;

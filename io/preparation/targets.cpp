@@ -173,7 +173,7 @@ std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Prepro
   const std::string& field = fields.front();
   const FieldKind kind = fields.size() > 1 ? FieldKind::numbers : file.kind(field);
   // In a table, 1,2 is two labels and no fraction.
-  const bool is_cell = fields.size() == 1 && kind == FieldKind::numbers && file.format().starts_with("CSV") &&
+  const bool is_cell = fields.size() == 1 && kind == FieldKind::numbers && file.is(Format::csv, field) &&
                        std::ranges::none_of(file.text(field), [](const std::string& cell) {
                          return cell.find_first_of("[ ") != std::string::npos;
                        });

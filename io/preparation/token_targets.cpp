@@ -56,7 +56,8 @@ class Tags final : public Targets {
     const DataFile& file = source_.file;
     const std::string& field = source_.fields.front();
     const FieldKind kind = file.kind(field);
-    const bool in_table = file.format().starts_with("CSV") || file.format() == "JSON";
+    const bool in_table = std::ranges::all_of(file.formats(field),
+                                              [](Format each) { return each == Format::csv || each == Format::json; });
     if (kind == FieldKind::word_lists || (kind == FieldKind::numbers && !in_table)) return file.words(field);
     const Names cells = file.text(field);
     if (kind == FieldKind::numbers &&

@@ -201,13 +201,19 @@ class ArchiveReader {
     }
   }
 
+  void add_to_digest(const Operand& operand) {
+    const c10::IValue& value = operand.constant;
+    const bool wraps_number = value.isTensor() && value.toTensor().defined() && value.toTensor().numel() == 1;
+    digest_.add(concat('%', operand.slot, ' ', wraps_number ? c10::IValue(value.toTensor().item()) : value, ';'));
+    for (const Operand& item : operand.items) add_to_digest(item);
+  }
+
   void note_operators() {
     for_each_node(all_.training.graph, [&](const Node& node) {
       facts().has_batch_norm |= is_training_batch_norm(node);
       facts().had_sync_batch_norm |= node.module_class.ends_with(".SyncBatchNorm") && is_training_batch_norm(node);
       digest_.add(node.target);
-      for (const Operand& input : node.inputs)
-        digest_.add(input.constant.isScalar() ? concat(input.constant) : concat('%', input.slot));
+      for (const Operand& input : node.inputs) add_to_digest(input);
     });
     std::vector<std::string>& problems = facts().unsupported;
     for (size_t i = problems.size(); i-- > 0;) {
@@ -217,7 +223,7 @@ class ArchiveReader {
   }
 
   std::string name_;
-  ZipFile zip_;
+  detail::ZipFile zip_;
   std::optional<at::ScalarType> type_;
   std::string top_;
   Retyping retype_;

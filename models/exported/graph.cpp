@@ -1,9 +1,9 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/autocast_mode.h>
-#include <c10/util/ScopeExit.h>
 
 #include <lockstep/models/exported/graph.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/trainers/precision.h>
 
 namespace lockstep::exported {
 namespace {
@@ -46,17 +46,15 @@ void clamp_fill(Values& stack) {
 }
 
 Values run_under_autocast(const Node& node, const Values& settings, Values operands, c10::Device device) {
-  namespace autocast = at::autocast;
-  const c10::DeviceType type = device.type();
-  const auto restore = c10::make_scope_exit(
-      [type, on = autocast::is_autocast_enabled(type), earlier = autocast::get_autocast_dtype(type)] {
-        autocast::set_autocast_enabled(type, on);
-        autocast::set_autocast_dtype(type, earlier);
-        if (!on) autocast::clear_cache();  // Or the next update would compute with these weights.
-      });
   const bool on = settings.at(2).toBool();
-  autocast::set_autocast_enabled(type, on);
-  if (on && !settings.at(1).isNone()) autocast::set_autocast_dtype(type, settings[1].toScalarType());
+  std::optional<Autocast> scope;
+  // As in eager mode, one that names GPUs does nothing to CPU tensors.
+  if (!on || !device.is_cpu() || settings[0].toStringRef() != "cuda") {
+    const auto type =
+        settings[1].isNone() ? at::autocast::get_autocast_dtype(device.type()) : settings[1].toScalarType();
+    const Precision reduced = type == at::kHalf ? Precision::fp16 : Precision::bf16;
+    scope.emplace(device, on && at::isReducedFloatingType(type) ? reduced : Precision::fp32);
+  }
   return node.graphs.front().run(std::move(operands), device);
 }
 

@@ -9,7 +9,10 @@ namespace {
 template <class Value>
 Value look_up(const std::map<int, Value>& known, const Json& number, const char* kind) {
   const auto found = known.find(number.get<int>());
-  if (found == known.end()) throw Error("it uses ", kind, " number ", number.get<int>(), ", which is not supported");
+  if (found == known.end()) {
+    throw InputError("the exported model uses ", kind, " number ", number.get<int>(),
+                     ", which is not supported. Convert sparse and float8 tensors, and export it again.");
+  }
   return found->second;
 }
 
@@ -26,7 +29,7 @@ c10::ScalarType scalar_type_of(const Json& number) {
       {1, c10::kByte},        {2, c10::kChar},          {3, c10::kShort},          {4, c10::kInt},
       {5, c10::kLong},        {6, c10::kHalf},          {7, c10::kFloat},          {8, c10::kDouble},
       {9, c10::kComplexHalf}, {10, c10::kComplexFloat}, {11, c10::kComplexDouble}, {12, c10::kBool},
-      {13, c10::kBFloat16},   {28, c10::kUInt16}};
+      {13, c10::kBFloat16},   {28, c10::kUInt16},       {34, c10::kUInt32},        {35, c10::kUInt64}};
   return look_up(types, number, "element type");
 }
 

@@ -1,6 +1,8 @@
 #include <cmath>
 #include <map>
 
+#include <c10/util/generic_math.h>
+
 #include <lockstep/models/exported/graph.h>
 #include <lockstep/runtime/error.h>
 
@@ -33,7 +35,7 @@ IValue floor_divide(Operands all) {
   const int64_t top = whole(all[0]);
   const int64_t bottom = whole(all[1]);
   if (bottom == 0) throw Error("the exported model divided a size by 0");
-  return (top / bottom) - static_cast<int64_t>(top % bottom != 0 && (top < 0) != (bottom < 0));
+  return c10::div_floor_integer(top, bottom);
 }
 
 IValue modulo(Operands all) {
@@ -47,7 +49,7 @@ IValue power(Operands all) {
   return any_fraction(all) || whole(all[1]) < 0 ? IValue(result) : IValue(int64_t{std::llround(result)});
 }
 
-IValue truncate(Operands all) { return all[0].isDouble() ? static_cast<int64_t>(all[0].toDouble()) : whole(all[0]); }
+IValue truncate(Operands all) { return all[0].isDouble() ? all[0].toScalar().toLong() : whole(all[0]); }
 
 }  // namespace
 
@@ -83,7 +85,6 @@ SizeOperator size_operator(const std::string& target, size_t operands) {
       {{"sym_int", 1}, truncate},
       {{"sym_float", 1}, [](Operands all) -> IValue { return real(all[0]); }},
       {{"_sym_sqrt", 1}, [](Operands all) -> IValue { return std::sqrt(real(all[0])); }},
-      {{"sym_sqrt", 1}, [](Operands all) -> IValue { return std::sqrt(real(all[0])); }},
       {{"sym_not", 1}, [](Operands all) -> IValue { return whole(all[0]) == 0; }},
       {{"sym_ite", 3}, [](Operands all) { return all[whole(all[0]) != 0 ? 1 : 2]; }}};
   const size_t dot = target.rfind('.');

@@ -41,7 +41,7 @@ at::Tensor copy_of(const View& view, std::string& storage, const std::string& na
 
 }  // namespace
 
-TensorMap read_stored_tensors(const ZipFile& archive, const std::string& listing, const Retyping& retype,
+TensorMap read_stored_tensors(const detail::ZipFile& archive, const std::string& listing, const Retyping& retype,
                               std::vector<std::string>& unsupported, detail::Checksum& digest) {
   const Json entries = Json::parse(archive.read(listing)).at("config");
   TensorMap tensors;

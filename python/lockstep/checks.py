@@ -33,14 +33,18 @@ class Outcome:
 @contextmanager
 def preserved(model: nn.Module) -> Iterator[None]:
     """Undoes what a forward pass does to the weights, the buffers and the random numbers."""
-    saved = {name: value.clone() for name, value in model.state_dict().items()}
+
+    def state() -> dict[str, Tensor]:
+        return model.state_dict() | dict(model.named_buffers())
+
+    saved = {name: value.clone() for name, value in state().items()}
     try:
         with torch.random.fork_rng():
             torch.manual_seed(0)
             yield
     finally:
         with torch.no_grad():
-            for name, value in model.state_dict().items():
+            for name, value in state().items():
                 value.copy_(saved[name])
 
 

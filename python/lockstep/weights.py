@@ -37,10 +37,9 @@ def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
 
 
 def tested_weights(run: Path) -> str:
-    if (run / "best.safetensors").exists():
-        return "best"
-    config = run / "config.yaml"
-    return "ema" if config.exists() and "eval-ema: true" in config.read_text().splitlines() else "last"
+    if (run / "summary.json").exists():
+        return Path(json.loads((run / "summary.json").read_text())["tested_weights"]).stem
+    return "best" if (run / "best.safetensors").exists() else "last"
 
 
 def read_manifest(checkpoint: Path) -> dict[str, Any]:

@@ -26,11 +26,13 @@ int find_mpirun() {
   return 0;
 }
 
-// Told twice in quick succession to end, mpirun leaves at once. Its daemons then end their ranks.
+// Told in quick succession to end, mpirun leaves at once: the second time in Open MPI 4, the third in 5. Its daemons
+// then end their ranks.
 void make_mpirun_give_up() {
   const int mpirun = find_mpirun();
-  for (int signals = 0; mpirun != 0 && signals < 2; ++signals) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));  // At first, for the message to get through.
+  for (int signals = 0; mpirun != 0 && signals < 3; ++signals) {
+    // At first, for the message to get through. Open MPI 5 kills this rank 250 ms after the first signal.
+    std::this_thread::sleep_for(std::chrono::milliseconds(signals == 0 ? 300 : 60));
     kill(mpirun, SIGTERM);
   }
 }

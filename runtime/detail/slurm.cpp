@@ -65,6 +65,8 @@ int unconnected_srun_tasks() {
   return static_cast<int>(number_in("SLURM_STEP_NUM_TASKS").value_or(0));
 }
 
+int pmi_tasks() { return static_cast<int>(number_in("PMI_SIZE").value_or(0)); }
+
 bool is_first_srun_task() { return number_in("SLURM_PROCID").value_or(0) == 0; }
 
 }  // namespace lockstep::detail

@@ -14,6 +14,8 @@ std::optional<double> parse_slurm_time(const std::string& text);
 
 /// If srun started this process and gave it no way to find the others: how many it started. Otherwise 0.
 int unconnected_srun_tasks();
+/// How many tasks a launcher that speaks PMI has started; 0 under any other.
+int pmi_tasks();
 bool is_first_srun_task();
 
 }  // namespace lockstep::detail

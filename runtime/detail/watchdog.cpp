@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include <lockstep/runtime/detail/activity.h>
-#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/job.h>
 #include <lockstep/runtime/detail/launcher.h>
 #include <lockstep/runtime/detail/watchdog.h>
 #include <lockstep/runtime/error.h>

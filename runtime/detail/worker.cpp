@@ -1,3 +1,4 @@
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -8,6 +9,14 @@
 #include <lockstep/runtime/detail/worker.h>
 
 namespace lockstep::detail {
+namespace {
+
+std::atomic<bool>& left_behind() {
+  static std::atomic<bool> any = false;
+  return any;
+}
+
+}  // namespace
 
 struct Worker::Queue {
   std::mutex mutex;
@@ -52,6 +61,7 @@ Worker::~Worker() {
                      !queue_->changed.wait_for(lock, std::chrono::seconds(1), [&] { return queue_->tasks.empty(); });
   lock.unlock();
   if (stuck) {
+    left_behind() = true;
     thread_.detach();
   } else {
     thread_.join();
@@ -67,10 +77,7 @@ void Worker::submit(std::function<void()> task) {
   queue_->changed.notify_all();
 }
 
-bool Worker::idle() const {
-  const std::scoped_lock lock(queue_->mutex);
-  return queue_->tasks.empty();
-}
+bool Worker::any_left_behind() { return left_behind(); }
 
 void Worker::wait() {
   std::unique_lock lock(queue_->mutex);

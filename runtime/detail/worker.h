@@ -18,9 +18,11 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
 
   void submit(std::function<void()> task);
-  bool idle() const;
   /// Waits for all tasks. If one threw, the rest were dropped, and its exception is thrown here.
   void wait();
+
+  /// Whether any thread of this process was left behind, and so may still be inside MPI.
+  static bool any_left_behind();
 
  private:
   struct Queue;

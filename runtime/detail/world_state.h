@@ -9,28 +9,25 @@
 #include <lockstep/runtime/detail/watchdog.h>
 #include <lockstep/runtime/world.h>
 
-namespace lockstep {
-class Communicator;
-}
-
 namespace lockstep::detail {
 
 struct WorldState {
   WorldOptions options;
   MpiComm all;
   MpiComm local;
-  int node = 0;
+  std::vector<int> node_of_rank;
   int nodes = 1;
   std::vector<std::string> hosts;
   c10::Device device = c10::kCPU;
   int threads = 1;
   std::vector<std::string> notices;
-  int communicating_forwards = 0;  // How many SyncBatchNorm objects live.
-  bool told_of_small_shared_memory = false;
+  int communicating_forwards = 0;  // While above 0, all ranks must run equally many passes.
   std::optional<Watchdog> watchdog;
 
   // Made by collectives/ on first use, and held here so that it ends before MPI does.
-  std::shared_ptr<Communicator> host_communicator;
+  std::shared_ptr<void> host_communicator;
+
+  void require_possible(Transport transport) const;
 };
 
 }  // namespace lockstep::detail

@@ -41,3 +41,9 @@ def test_domain_adaptation_classifies_the_target():
 def test_three_optimizers_fit_bare_tensors():
     fitted = re.search(r"height (\S+) rate (\S+) floor (\S+)", run("", 2, program=EXAMPLES / "bare_tensors"))
     assert [float(value) for value in fitted.groups()] == pytest.approx([3, 0.5, 2], abs=0.01)
+
+
+def test_the_classifier_reports_its_own_metric():
+    run("", 2, program=EXAMPLES / "classifier")
+    test = summary("runs/mine")["test"]
+    assert test["accuracy"] > 0.85 and 0 < test["doubt"] < 0.5

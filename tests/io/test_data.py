@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 from launch import refused, run, summary
-from samples import QUICK, X, Y, csv_text, idx, learnt
+from samples import QUICK, X, Y, csv_text, idx, learnt, write_hdf5
 from sklearn.preprocessing import StandardScaler
 
 CLEAN = csv_text(X / 8)
@@ -146,3 +146,45 @@ def test_a_label_that_is_spelt_another_way_once_is_pointed_out():
     assert "line 31, column 'label': the label 'dog.' occurs only here" in run(f"{QUICK} --train a.csv --output out")
     Path("a.jsonl").write_text('// Exported today\n{"a": 1, "label": 0}\n')
     refused("--train a.jsonl", "line 1", "does not start a row")
+
+
+def test_a_cell_of_only_spaces_is_text():
+    Path("a.jsonl").write_text('{"text": " ", "label": 0}\n{"text": "ab", "label": 1}\n{"text": "  ", "label": 1}\n')
+    run(f"{QUICK} --train a.jsonl --output out")
+    assert {" ", "a", "b"} <= set(learnt("out")["vocabulary"])
+
+
+def test_each_file_of_a_pair_is_read_by_its_own_format():
+    Path("a.csv").write_text("a,b\n" + "".join(f"{a},{b}\n" for a, b in X[:, :2]))
+    np.save("x.npy", X)
+    np.save("y.npy", np.eye(3, dtype=int)[Y])
+    run(f"{QUICK} --task multilabel --train a.csv --train-labels y.npy --output out")
+    assert learnt("out")["outputs"] == 3
+    refused("--task multilabel --train x.npy --train-labels y.npy --delimiter ';'", "for CSV files")
+
+
+def test_an_event_needs_one_user():
+    Path("a.jsonl").write_text('{"user": [1, 2], "item": 1, "time": 1}\n{"user": [], "item": 2, "time": 2}\n')
+    refused("--task next-item --train a.jsonl --input user,item,time", "a.jsonl", "'user'")
+
+
+def test_a_virtual_data_set_moves_with_its_folder_and_needs_its_parts():
+    Path("old").mkdir()
+    write_hdf5("old/part.h5", x=X)
+    layout = h5py.VirtualLayout(X.shape, X.dtype)
+    layout[:] = h5py.VirtualSource(Path("old/part.h5").resolve(), "x", X.shape)
+    with h5py.File("old/index.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+        file["y"] = Y
+    Path("old").rename("new")
+    run(f"{QUICK} --train new/index.h5 --output out")
+    np.testing.assert_allclose(learnt("out")["scaling"]["mean"], X.mean(0))
+    write_hdf5("new/part.h5", renamed=X)
+    refused("--train new/index.h5", "'x' in", "is missing")
+
+
+def test_a_filter_that_hdf5_lacks_is_named():
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.zeros((30, 400)), compression="lzf")
+        file["y"] = Y
+    refused("--train a.h5", "'lzf'", "gzip")

@@ -248,3 +248,20 @@ def test_damaged_arrays_are_refused_before_training():
     refused("--train c.h5 --in-memory 0", "row 10", "element 2", "--missing", ranks=2)
     write_hdf5("d.h5", x=X[:9], y=Y[:10]), write_hdf5("e.h5", x=X[:10], y=Y[:9])
     refused("--train d.h5 e.h5", "d.h5", "10 rows")
+
+
+def test_a_npy_file_from_python_2(clean):
+    np.save("x.npy", SPARSE)
+    np.save("y.npy", Y)
+    Path("x.npy").write_bytes(Path("x.npy").read_bytes().replace(b"(30, 4), }  ", b"(30L, 4L), }"))
+    assert b"30L" in Path("x.npy").read_bytes()
+    run(f"{QUICK} --train x.npy --train-labels y.npy --output out")
+    assert_close(weights("out"), clean, 0)
+
+
+def test_safetensors_with_shared_bytes_or_float8_are_refused():
+    save_file({"a": torch.zeros(1), "b": torch.zeros(1)}, "a.safetensors")
+    Path("a.safetensors").write_bytes(Path("a.safetensors").read_bytes().replace(b"[4,8]", b"[0,4]"))
+    refused("inspect a.safetensors", "overlap")
+    save_file({"a": torch.zeros(1, dtype=torch.float8_e4m3fn)}, "a.safetensors")
+    refused("inspect a.safetensors", "F8_E4M3", "Convert it")

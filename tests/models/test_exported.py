@@ -370,3 +370,31 @@ def test_rows_are_padded_with_the_models_own_id():
     lockstep.write_data("a.h5", {"input_ids": [[5, 6], [3, 4, 5, 6]], "y": [0, 2]})
     run(SGD)
     assert_same_step(model, functional.cross_entropy(model(ids).logits, torch.tensor([0, 2])))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda h, n: h * (0.5 + n),
+        lambda h, n: h.roll([n + 1], [1]),
+        lambda h, n: functional.gelu(h, approximate=["none", "tanh"][n]),
+    ],
+    ids=["number", "list", "string"],
+)
+def test_a_resume_notices_another_constant_in_the_graph(function):
+    for variant in (0, 1):
+        torch.manual_seed(0)
+        save_plainly(Calls(lambda h, variant=variant: function(h, variant)))
+        assert ("digest" in run(f"{SGD} --max-steps {1 + variant}", code=2 * variant)) == bool(variant)
+
+
+def test_an_autocast_for_gpus_leaves_cpu_tensors_alone():
+    def squared(h):
+        with torch.autocast("cpu", torch.bfloat16):
+            return h @ h.T @ h
+
+    model = save_plainly(Calls(squared))
+    rewrite("model.json", lambda text: text.replace(b'"as_string": "cpu"', b'"as_string": "cuda"'))
+    run(f"{SGD} --batch-size 12")
+    model.function = lambda h: h @ h.T @ h
+    assert_same_step(model, functional.cross_entropy(model(X), Y))

@@ -25,7 +25,7 @@ def test_one_machine():
 
 def test_hosts_with_a_host_file(cluster):
     env = {**ENV, "HOSTFILE": str(SCRIPTS / "hostfile.example")}
-    unset = ["env", "-u", "OMPI_MCA_orte_default_hostfile"]
+    unset = ["env", "-u", "OMPI_MCA_orte_default_hostfile", "-u", "PRTE_MCA_prte_default_hostfile"]
     run("--max-steps 2 --output out", program=SCRIPTS / "hosts.sh", prefix=[*cluster, *unset], env=env)
     assert (summary("out")["ranks"], summary("out")["nodes"]) == (4, 2)
 
@@ -42,6 +42,12 @@ def test_restart_is_bounded_and_only_for_crashes():
         return len(Path("tries").read_text())
 
     assert [tries(status) for status in (0, 2, 75, 137)] == [1, 1, 1, 4]
+
+
+def test_ctrl_c_is_no_crash():
+    like_mpirun = "echo >>tries; kill -INT $PPID; exit 1"
+    run(["sh", "-c", like_mpirun], code=130, program=SCRIPTS / "restart.sh", env={"PAUSE": "0"})
+    assert Path("tries").read_text() == "\n"
 
 
 def test_restart_finishes_a_job_that_was_killed():
@@ -77,6 +83,24 @@ def test_l1_srun_without_pmix_is_refused_but_one_process_runs(slurm):
     assert summary("one")["ranks"] == summary("batch")["ranks"] == 1
 
 
+def test_srun_with_pmi2_never_trains_alone(slurm):
+    output = slurm('srun --mpi=pmi2 -n 2 $TRAIN --max-steps 1 --output out || echo "refused"')
+    assert not Path("out").exists() if "refused" in output else summary("out")["ranks"] == 2
+
+
+def test_a_task_of_an_array_requeues_only_itself(slurm):
+    # The last task has the array's own id.
+    Path("train").write_text(
+        "#!/bin/sh\necho >>starts-$SLURM_ARRAY_TASK_ID\n[ $SLURM_ARRAY_TASK_ID = 1 ] && exec sleep 4\n"
+        '[ "$SLURM_RESTART_COUNT" = 1 ] || exit 75\n'
+    )
+    Path("train").chmod(0o755)
+    slurm(f"""
+        TRAIN=$PWD/train sbatch --array 1-2 -N 1 --ntasks-per-node 1 -c 1 --mem 100 {SCRIPTS}/requeue.sbatch
+        until [ -e starts-2 ] && [ $(wc -l <starts-2) = 2 ] && [ -z "$(squeue --noheader)" ]; do sleep 0.2; done""")
+    assert Path("starts-1").read_text() == "\n"
+
+
 def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
     flags = f"{FLAGS} --max-steps 4000 --threads 1"
     slurm(f"""
@@ -90,7 +114,7 @@ def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
         until grep -q ^Finished job.log; do sleep 0.2; done
         while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done
         srun --mpi=pmix -N 2 $TRAIN {flags} --output whole >/dev/null""")
-    assert Path("job.log").read_text().count("Saved after update") == 2
+    assert Path("job.log").read_text().count("Saved after update") == 2 and not list(Path("out").glob("crashes-*"))
     assert summary("out")["nodes"] == 2 and summary("out")["resumed_from_step"] > 0
     assert_same_run("out", "whole")
 

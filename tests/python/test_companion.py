@@ -109,6 +109,14 @@ def test_the_model_is_left_as_it_was_and_pytorch_still_loads_the_archive():
     torch.testing.assert_close(torch.export.load("m.pt2").module()(input=X), model(X))
 
 
+def test_a_buffer_that_is_not_saved_is_left_as_it_was_too():
+    model = nn.Linear(6, 3)
+    model.register_buffer("calls", torch.zeros(()), persistent=False)
+    with lockstep.checks.preserved(model):
+        model.calls += 1
+    assert model.calls == 0
+
+
 def test_tokenised_samples_are_written_as_train_reads_them():
     samples = [
         {"input_ids": [5, 6, 7][: 1 + i % 3], "attention_mask": [1] * (1 + i % 3), "label": "aé"[i % 2]}

@@ -2,7 +2,7 @@ import os
 import socket
 
 import pytest
-from launch import SCENARIOS, TRAIN, assert_close, can_make_namespaces, run, summary, weights
+from launch import DIGITS, SCENARIOS, TRAIN, assert_close, can_make_namespaces, refused, run, summary, weights
 
 
 @pytest.mark.parametrize("place", ["set-up", "loader", "loss"])
@@ -28,8 +28,19 @@ def test_l5_a_small_dev_shm_gives_a_notice_and_messages(size):
     flags = "--max-steps 3 --model-option hidden=700,700"
     small = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
     # Open MPI keeps its own segments there too.
-    output = run(f"{flags} --output small", 2, prefix=small, env={"OMPI_MCA_btl_vader_backing_directory": "."})
+    output = run(
+        f"{flags} --output small",
+        2,
+        prefix=small,
+        env={f"OMPI_MCA_btl_{name}_backing_directory": "." for name in ("vader", "sm")},
+    )
     assert output.count("so ranks will exchange MPI messages") == 1
     assert summary("small")["backend"] == "mpi"
     run(f"{flags} --output roomy", 2)
     assert_close(weights("small"), weights("roomy"), 0)
+
+
+def test_a_file_that_one_node_lacks_is_named_with_that_node(cluster):
+    # Each node has a /dev/shm of its own.
+    script = f"[ $(hostname) = node2 ] || cp {DIGITS} /dev/shm/a.csv; exec {TRAIN} --train /dev/shm/a.csv"
+    refused(["-c", script], "on node2: ", "a.csv", ranks=2, program="sh", prefix=cluster)

@@ -10,6 +10,7 @@
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/torch_dataset.h>
 #include <lockstep/models/supervised_task.h>
+#include <lockstep/trainers/detail/trainer_checks.h>
 
 #include "support/small_task.h"
 

@@ -3,6 +3,7 @@
 #include <torch/optim/adam.h>
 
 #include <lockstep/collectives/communicator.h>
+#include <lockstep/io/checkpointer.h>
 #include <lockstep/trainers/sync_batch_norm.h>
 
 #include "support/small_task.h"

@@ -1,3 +1,5 @@
+#include <ATen/ceil_div.h>
+
 #include <lockstep/trainers/detail/buffer_sync.h>
 
 namespace lockstep::detail {
@@ -8,8 +10,7 @@ BufferSync::BufferSync(Communicator& communicator, const NamedTensors& buffers) 
   for (const auto& [name, buffer] : buffers) {
     names_.push_back(name);
     buffers_.push_back(buffer);
-    offsets.push_back(offsets.back() +
-                      ((static_cast<int64_t>(buffer.nbytes()) + alignment - 1) / alignment * alignment));
+    offsets.push_back(offsets.back() + at::round_up(static_cast<int64_t>(buffer.nbytes()), alignment));
   }
   packed_ = at::zeros({offsets.back()}, at::TensorOptions(at::kByte).device(communicator.device()));
   for (size_t i = 0; i < buffers_.size(); ++i) {

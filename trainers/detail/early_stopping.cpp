@@ -22,7 +22,6 @@ double EarlyStopping::judge(const Record& validation, const Weights& weights) {
     const double gain =
         direction_ == Direction::lower_is_better ? best_value_ - verdict.value : verdict.value - best_value_;
     verdict.improved = best_ ? gain > options_.min_improvement : !std::isnan(verdict.value);
-    return "";
   });
   verdict = broadcast_object(world_, verdict);
 

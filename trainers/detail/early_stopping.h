@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/io/weights.h>
 #include <lockstep/trainers/trainer_options.h>
 
 namespace lockstep::detail {

@@ -4,9 +4,11 @@
 #include <lockstep/collectives/gather.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/dataset.h>
+#include <lockstep/trainers/detail/evaluation_mode.h>
 #include <lockstep/trainers/detail/evaluator.h>
 #include <lockstep/trainers/detail/exact_sum.h>
 #include <lockstep/trainers/detail/ledger.h>
+#include <lockstep/trainers/detail/trainer_checks.h>
 #include <lockstep/trainers/sync_batch_norm.h>
 
 namespace lockstep::detail {
@@ -86,18 +88,14 @@ class TallySum {
   std::vector<double> sums_;
 };
 
-bool is_reproducible(const TrainerOptions& options) {
-  return options.optimizer.reproducible ||
-         std::ranges::any_of(options.optimizers, [](const auto& each) { return each.second.reproducible; });
-}
-
 // This rank's share of an evaluation.
 class Findings {
  public:
   Findings(const TrainerOptions& options, bool keep_rows)
       : metrics_(options.metrics),
         keep_rows_(keep_rows || std::ranges::any_of(metrics_, [](const Metric& each) { return !each.tally; })),
-        tallies_(metrics_.size(), TallySum(is_reproducible(options))) {}
+        tallies_(metrics_.size(),
+                 TallySum(any_optimizer(options, [](const auto& each) { return each.reproducible; }))) {}
 
   void add(const MicroBatch& micro, const Evaluation& found) {
     if (found.loss.value.defined()) ledger_.add(found.loss, {});
@@ -134,10 +132,7 @@ class Findings {
       const Metric& each = metrics_[i];
       const Metric::Tally total = each.tally ? tallies_[i].over_ranks(world) : Metric::Tally();
       double score = NAN;
-      on_main(world, [&] {
-        score = each.tally ? each.finish(total) : each.compute(predictions, labels);
-        return "";
-      });
+      on_main(world, [&] { score = each.tally ? each.finish(total) : each.compute(predictions, labels); });
       all.record.scores[each.name] = broadcast_object(world, score);
     }
     return all;

@@ -1,12 +1,15 @@
 #include <algorithm>
 
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/io/detail/progress_log.h>
 #include <lockstep/runtime/detail/activity.h>
 #include <lockstep/trainers/detail/evaluator.h>
 #include <lockstep/trainers/detail/fit.h>
 #include <lockstep/trainers/detail/introduction.h>
+#include <lockstep/trainers/detail/outcome.h>
 #include <lockstep/trainers/detail/overlay.h>
-#include <lockstep/trainers/detail/tuning.h>
+#include <lockstep/trainers/detail/saved_settings.h>
+#include <lockstep/trainers/detail/trainer_checks.h>
 
 namespace lockstep::detail {
 namespace {
@@ -141,6 +144,14 @@ void Fit::begin() {
     checkpointer_->describe(settings);
   }
   trainer_.reporter.begin(settings, trainer_.step);
+  const auto& best = early_stopping_.best();
+  trainer_.reporter.note(start_line({.step = trainer_.step,
+                                     .resumed = resumed_from_.has_value(),
+                                     .last_step = last_step(),
+                                     .best_step = best ? std::optional(best->step) : std::nullopt,
+                                     .monitor = options_.monitor.name,
+                                     .device = world_.device().is_cuda() ? "cuda" : "cpu",
+                                     .hosts = world_.hosts()}));
   introduce(world_, {.optimizers = optimizers_,
                      .loader = loader_,
                      .updates = last_step(),
@@ -190,8 +201,16 @@ void Fit::update() {
   }
 
   const bool logged = trainer_.step % options_.output.log_every == 0;
-  if (logged) trainer_.reporter.record(last_update_);
+  if (logged) log_update();
+  if (stopwatch_.has_doubled() && trainer_.reporter.writes())
+    trainer_.reporter.note(phases_line(trainer_.step, stopwatch_.phases_by_rank(world_)));
   if (progress_) progress_->advance(last_update_, update.samples, logged);
+}
+
+void Fit::log_update() {
+  trainer_.reporter.record(last_update_);
+  const std::optional<double> speed = stopwatch_.lap();
+  if (speed && world_.is_main()) trainer_.reporter.note(speed_line(trainer_.step, *speed));
 }
 
 TensorMap Fit::averaged_weights() {
@@ -218,6 +237,8 @@ void Fit::validate(Interruptible interruptible) {
   trainer_.reporter.record(found->record);
   const double monitored = early_stopping_.judge(found->record, trainer_.weights);
   overlay.reset();
+  if (const auto& best = early_stopping_.best(); best && best->step == trainer_.step)
+    trainer_.reporter.note(best_line(trainer_.step));
   for (auto& [name, optimizer] : optimizers_) optimizer.observe(monitored, monitored_direction(options_));
   agree_flags(world_);
   stop_requested_ = World::flags().take(Flag::stop) || stop_requested_;
@@ -242,7 +263,6 @@ void Fit::checkpoint() {
 // The checkpoint comes before the closing log line and validation. So a run that is later made longer is the same
 // as one that was that long from the start.
 void Fit::finish() {
-  Reporter& reporter = trainer_.reporter;
   const bool early = trainer_.step < last_step();
   if (options_.output.checkpoint_every.unit != Every::Unit::never) checkpoint();
   if (trainer_.step > 0 && skipped_ == trainer_.step) {
@@ -250,7 +270,7 @@ void Fit::finish() {
                    " were skipped, so nothing was learnt. Check that the labels "
                    "are not all -100, and that the loss is finite.");
   }
-  if (trainer_.step % options_.output.log_every != 0) reporter.record(last_update_);
+  if (trainer_.step % options_.output.log_every != 0) log_update();
   if (valid_ && evaluated_at_ != trainer_.step) validate(Interruptible::no);
   report(early ? "early-stopped" : "finished");
 
@@ -285,37 +305,17 @@ void Fit::report(const std::string& status) {
     averaged.merge(trainer_.weights.all());
     reporter.write_weights("ema", averaged);
   }
-  Summary& summary = reporter.summary;
-  summary.status = status;
-  summary.counts = {{"steps", trainer_.step},  {"skipped_steps", skipped_},   {"ranks", world_.size()},
-                    {"nodes", world_.nodes()}, {"threads", world_.threads()}, {"global_batch", loader_.global_batch()}};
-  for (const auto& [name, optimizer] : optimizers_) {
-    for (const ParameterInfo& each : optimizer.parameters()) {
-      summary.counts["gradient_bytes"] +=
-          each.trainable ? each.elements * (options_.precision == Precision::fp64 ? 8 : 4) : 0;
-    }
-  }
-  summary.facts = {{"device", world_.device().is_cuda() ? "cuda" : "cpu"},
-                   {"backend", optimizers_.begin()->second.backend()}};
-  summary.resumed_from_step = resumed_from_;
-  summary.best = early_stopping_.best();
-  summary.timing = stopwatch_.timing();
-  if (const auto& earlier = reporter.earlier_summary(); earlier && resumed_from_ == trainer_.step)
-    summary.timing = earlier->timing;
-  summary.timing_by_rank = stopwatch_.phases_by_rank(world_);
-  if (options_.output.trace) reporter.write_trace();
-  summary.memory = peak_memory(world_);
-  summary.slow_rank = stopwatch_.slow_rank(world_);
-  if (const auto& slow = summary.slow_rank) {
-    world_.print("Rank ", slow->rank, " on ", slow->host, " was steadily slower than the rest: its work took ",
-                 std::lround(100 * (slow->ratio - 1)), "% longer.");
-  }
+  summarise(trainer_, {.status = status,
+                       .optimizers = optimizers_,
+                       .stopwatch = stopwatch_,
+                       .global_batch = loader_.global_batch(),
+                       .skipped = skipped_,
+                       .resumed_from = resumed_from_,
+                       .best = early_stopping_.best()});
 }
 
 void Fit::save(StateWriter& state) const {
-  for (const auto& [name, value] : options_.output.identity) state.put("identity/" + name, value);
-  for (const auto& [name, value] : options_.output.metadata) state.put("metadata/" + name, value);
-  for (const auto& [name, value] : tuning_of(options_)) state.put("tuning/" + name, value);
+  save_settings(state, options_);
   state.put("last_update", to_lines({last_update_}));
   state.put("evaluated_at", evaluated_at_);
   state.put("valid_data", valid_fingerprint_);
@@ -326,7 +326,7 @@ void Fit::save(StateWriter& state) const {
 }
 
 void Fit::load(StateReader& state) {
-  for (const auto& [name, value] : options_.output.identity) state.expect("identity/" + name, value, name);
+  expect_identity(state, options_);
   last_update_ = from_lines(state.text("last_update")).at(0);
   evaluated_at_ = state.integer("evaluated_at");
   if (evaluated_at_ >= 0) state.expect("valid_data", valid_fingerprint_, "the validation data");
@@ -335,23 +335,9 @@ void Fit::load(StateReader& state) {
   stop_on_its_way_ = state.integer("stop_on_its_way") != 0;
   stop_requested_ = state.integer("stop_requested") != 0;
   trainer_.step = last_update_.step;
-  state.afterwards([this, state] { check_changes(state); });
-}
-
-// After the other parts have loaded, as their own complaints are more to the point.
-void Fit::check_changes(const StateReader& state) const {
-  for (const auto& [name, value] : options_.output.metadata) {
-    if (state.has("metadata/" + name) && state.text("metadata/" + name) != value) {
-      state.refuse_because(concat("what is kept with the weights as ", quote(name),
-                                  " has changed, as it does with other input names or another --init-from"));
-    }
-  }
-  for (const auto& [name, value] : tuning_of(options_)) {
-    const std::string saved = state.has("tuning/" + name) ? state.text("tuning/" + name) : value;
-    if (saved == value) continue;
-    if (over()) state.refuse(concat("no update is left to make, and ", name), saved, value);
-    if (world_.is_main()) log(Level::warning, concat(name, " was ", saved, " and is ", value, " from here on."));
-  }
+  // After the other parts have loaded, as their own complaints are more to the point.
+  state.afterwards(
+      [this, state] { check_changes(world_, state, options_, over() ? UpdatesLeft::none : UpdatesLeft::some); });
 }
 
 }  // namespace lockstep::detail

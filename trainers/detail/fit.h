@@ -36,13 +36,13 @@ class Fit final : public Stateful {
   enum class Interruptible : uint8_t { no, yes };
 
   void add_optimizer(const std::string& name, const Weights& weights, OptimizerOptions options);
-  void check_changes(const StateReader& state) const;
   int64_t last_step() const;
   bool over() const;
   bool due(const Every& every, Timer& timer) const;
 
   void begin();
   void update();
+  void log_update();
   void validate(Interruptible interruptible);
   void checkpoint();
   void finish();

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <ATen/ceil_div.h>
+
 #include <lockstep/trainers/detail/layout.h>
 
 namespace lockstep::detail {
@@ -7,19 +9,17 @@ namespace {
 
 constexpr int64_t alignment = 16;
 
-int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
-
 }  // namespace
 
 Layout::Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int rank, int ranks)
     : offsets(parameter_sizes.size()) {
   for (size_t parameter = offsets.size(); parameter-- > 0;) {
     offsets[parameter] = total;
-    total = round_up(total + parameter_sizes[parameter], alignment);
+    total = at::round_up(total + parameter_sizes[parameter], alignment);
   }
-  total = round_up(total, alignment * ranks);
+  total = at::round_up(total, alignment * ranks);
   shard = total / ranks;
-  const int64_t bucket_length = round_up(std::max<int64_t>(bucket_elements, 1), alignment * ranks);
+  const int64_t bucket_length = at::round_up(std::max<int64_t>(bucket_elements, 1), alignment * ranks);
   for (int64_t begin = 0; begin < total; begin += bucket_length) {
     buckets.push_back({.begin = begin, .length = std::min(bucket_length, total - begin)});
   }

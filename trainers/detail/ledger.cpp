@@ -42,8 +42,7 @@ void Ledger::add(const Loss& loss, std::span<const int64_t> rows) {
   if (loss.weight == 0) return;
   Entry entry{.weight = loss.weight, .rows = {rows.begin(), rows.end()}};
   for (const auto& [name, part] : loss.parts) {
-    if (name == "loss" || name == "split" || name == "step" || name == "epoch" || name == "samples" || name == "lr" ||
-        name == "grad_norm" || name.empty() || name != printable(name)) {
+    if (is_reserved_score(name) || name.empty() || name != printable(name)) {
       throw Error("a part of the loss cannot be named ", quote(name), "; the log has another use for that");
     }
     entry.losses[name] = as_scalar(name, part);

@@ -3,6 +3,7 @@
 #include <iomanip>
 
 #include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/log_sinks.h>
 #include <lockstep/runtime/detail/terminal.h>
 #include <lockstep/runtime/log.h>
 #include <lockstep/runtime/text.h>

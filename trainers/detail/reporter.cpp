@@ -32,10 +32,7 @@ void Reporter::adopt_finished_run() {
 void Reporter::write(const std::function<void()>& files) {
   if (!writes()) return;
   const SlowPhase phase("writing the run's files");
-  on_main(world_, [&] {
-    files();
-    return "";
-  });
+  on_main(world_, files);
 }
 
 void Reporter::begin(const Settings& settings, int64_t step) {
@@ -46,7 +43,6 @@ void Reporter::begin(const Settings& settings, int64_t step) {
   on_main(world_, [&] {
     for (const auto& tracker : options_.trackers)
       tracker->start({.output = path_, .settings = settings, .step = step, .history = history_});
-    return "";
   });
   logging_ = true;
 }
@@ -58,7 +54,6 @@ void Reporter::carry_on() {
   on_main(world_, [&] {
     for (const auto& tracker : options_.trackers)
       tracker->start({.output = path_, .settings = options_.settings, .history = history_});
-    return "";
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/io/checkpointer.h>
 #include <lockstep/io/detail/run_folder.h>
 #include <lockstep/trainers/trainer_options.h>
 
@@ -28,6 +29,10 @@ class Reporter final : public Stateful {
   void carry_on();
   /// Not collective.
   void record(Record record);
+  /// Adds a line to progress.jsonl. Not collective.
+  void note(const std::string& line) const {
+    if (folder_) folder_->note(line);
+  }
   const History& history() const { return history_; }
   void forget();
 

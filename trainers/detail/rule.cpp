@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include <lockstep/trainers/detail/rule.h>
 
 namespace lockstep::detail {
@@ -24,6 +26,33 @@ std::vector<std::string> moments_of(Formula formula) {
 }
 
 }  // namespace
+
+Coefficients constant_coefficients(const OptimizerOptions& options) {
+  const bool has_momentum = options.momentum != 0;
+  Coefficients with{.beta1 = options.momentum, .eps = options.eps.value_or(1e-8)};
+  if (options.algorithm == Algorithm::sgd) {
+    with.formula = has_momentum ? Formula::sgd_momentum : Formula::sgd;
+    if (options.nesterov) with.formula = Formula::sgd_nesterov;
+  } else if (options.algorithm == Algorithm::adagrad) {
+    with.formula = Formula::adagrad;
+    with.eps = options.eps.value_or(1e-10);
+  } else if (options.algorithm == Algorithm::rmsprop) {
+    with.formula = has_momentum ? Formula::rmsprop_momentum : Formula::rmsprop;
+    with.beta2 = options.beta2.value_or(0.99);
+  } else {
+    with.formula = options.algorithm == Algorithm::adamw ? Formula::adamw : Formula::adam;
+    with.beta1 = options.beta1.value_or(0.9);
+    with.beta2 = options.beta2.value_or(0.999);
+  }
+  return with;
+}
+
+std::unique_ptr<Rule> make_rule(const RuleParts& parts, const OptimizerOptions& options) {
+  if (options.torch_optimizer) return make_torch_rule(parts, options);
+  // The variable lets CPU tests cover what GPUs run.
+  const bool with_aten = parts.gradients.is_cuda() || std::getenv("LOCKSTEP_TEST_ATEN_RULE") != nullptr;
+  return (with_aten ? make_aten_rule : make_cpu_rule)(parts, constant_coefficients(options).formula);
+}
 
 ShardedRule::ShardedRule(RuleParts parts, Formula formula)
     : parts_(std::move(parts)), moment_names_(moments_of(formula)) {

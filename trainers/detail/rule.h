@@ -57,6 +57,11 @@ class ShardedRule : public Rule {
   std::vector<at::Tensor> stretches_;
 };
 
+/// Those that no update changes, with PyTorch's defaults.
+Coefficients constant_coefficients(const OptimizerOptions& options);
+/// Whichever of the next three suits the options and the device.
+std::unique_ptr<Rule> make_rule(const RuleParts& parts, const OptimizerOptions& options);
+
 /// The fused pass of cpu_kernels.h.
 std::unique_ptr<Rule> make_cpu_rule(RuleParts parts, Formula formula);
 /// ATen's fused and multi-tensor operators, which run on any device.

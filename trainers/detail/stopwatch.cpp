@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <sys/resource.h>
 
@@ -29,6 +30,8 @@ double Stopwatch::end_update(const Update& update) {
   const double seconds = now_seconds() - started_;
   updates_.push_back(static_cast<float>(seconds));
   rates_.push_back(static_cast<float>(static_cast<double>(update.samples) / seconds));
+  lap_seconds_ += seconds;
+  lap_samples_ += static_cast<double>(update.samples);
   double own_samples = 0;
   for (const MicroBatch& micro : update.micro_batches()) own_samples += static_cast<double>(micro.size());
   const PhaseSeconds after = seconds_in_phases();
@@ -38,6 +41,11 @@ double Stopwatch::end_update(const Update& update) {
   if (own_samples > 0)
     work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(own_samples)});
   return seconds;
+}
+
+std::optional<double> Stopwatch::lap() {
+  if (lap_seconds_ == 0) return std::nullopt;
+  return std::exchange(lap_samples_, 0) / std::exchange(lap_seconds_, 0);
 }
 
 std::optional<SlowRank> Stopwatch::slow_rank(World& world) const {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <bit>
 #include <vector>
 
-#include <lockstep/io/detail/run_folder.h>
+#include <lockstep/io/detail/run_text.h>
 #include <lockstep/io/update.h>
 #include <lockstep/runtime/detail/timeline.h>
 #include <lockstep/runtime/world.h>
@@ -16,6 +17,11 @@ class Stopwatch {
   /// Returns its seconds.
   double end_update(const Update& update);
   void add_checkpoint_pause(double seconds) { pauses_.push_back(static_cast<float>(seconds)); }
+
+  /// Samples a second in the updates since the last call, if there were any.
+  std::optional<double> lap();
+  /// True after 16, 32, 64 and so on updates: often enough for figures that cover all updates so far.
+  bool has_doubled() const { return updates_.size() >= 16 && std::has_single_bit(updates_.size()); }
 
   /// Medians, on this rank; NaN where nothing was timed.
   Scores timing() const;
@@ -32,6 +38,8 @@ class Stopwatch {
   };
 
   double started_ = 0;
+  double lap_seconds_ = 0;
+  double lap_samples_ = 0;
   PhaseSeconds before_{};
   std::array<std::vector<float>, update_phases> phases_;
   std::vector<float> updates_;

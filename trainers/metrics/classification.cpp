@@ -168,6 +168,7 @@ double over_classes(const at::Tensor& predictions, const at::Tensor& labels) {
   // Two classes go by the gap between their scores, which unlike a probability never rounds to a tie.
   const at::Tensor confidence =
       binary ? scores - scores.narrow(1, 0, 1) : (all.multilabel ? scores : scores.softmax(1));
+  if (confidence.slice(1, binary ? 1 : 0).isnan().any().item<bool>()) return NAN;  // From infinite scores.
   double sum = 0;
   double defined = 0;
   for (int64_t label = binary ? 1 : 0; label < all.classes(); ++label) {

@@ -83,9 +83,10 @@ double over_targets(const at::Tensor& predictions, const at::Tensor& labels) {
   for (int64_t target = 0; target < actual.size(1); ++target) {
     const at::Tensor known = actual.select(1, target).ne(ignored_label);
     const at::Tensor column = predicted.select(1, target).masked_select(known);
-    if (column.isnan().any().item<bool>()) return NAN;
+    const at::Tensor truth = actual.select(1, target).masked_select(known);
+    if (column.isnan().any().item<bool>() || truth.isnan().any().item<bool>()) return NAN;
     if (column.numel() < 2) continue;
-    sum += score(to_vector(column), to_vector(actual.select(1, target).masked_select(known)));
+    sum += score(to_vector(column), to_vector(truth));
     ++targets;
   }
   return sum / targets;

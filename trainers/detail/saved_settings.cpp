@@ -1,7 +1,7 @@
 #include <array>
 #include <iomanip>
 
-#include <lockstep/trainers/detail/tuning.h>
+#include <lockstep/trainers/detail/saved_settings.h>
 
 namespace lockstep::detail {
 namespace {
@@ -47,8 +47,7 @@ Settings of_optimizer(const OptimizerOptions& options) {
   return tuning;
 }
 
-}  // namespace
-
+// What shapes training and a resume may still change, by the names that users know.
 Settings tuning_of(const TrainerOptions& options) {
   Settings tuning = options.optimizers.empty() ? of_optimizer(options.optimizer) : Settings();
   for (const auto& [module, own] : options.optimizers) {
@@ -57,6 +56,34 @@ Settings tuning_of(const TrainerOptions& options) {
   tuning["--sync-batch-norm"] = options.sync_batch_norm ? "on" : "off";
   tuning["--eval-ema"] = options.evaluation.use_ema ? "on" : "off";
   return tuning;
+}
+
+}  // namespace
+
+void save_settings(StateWriter& state, const TrainerOptions& options) {
+  for (const auto& [name, value] : options.output.identity) state.put("identity/" + name, value);
+  for (const auto& [name, value] : options.output.metadata) state.put("metadata/" + name, value);
+  for (const auto& [name, value] : tuning_of(options)) state.put("tuning/" + name, value);
+}
+
+void expect_identity(const StateReader& state, const TrainerOptions& options) {
+  for (const auto& [name, value] : options.output.identity) state.expect("identity/" + name, value, name);
+}
+
+void check_changes(const World& world, const StateReader& state, const TrainerOptions& options,
+                   UpdatesLeft updates_left) {
+  for (const auto& [name, value] : options.output.metadata) {
+    if (state.has("metadata/" + name) && state.text("metadata/" + name) != value) {
+      state.refuse_because(concat("what is kept with the weights as ", quote(name),
+                                  " has changed, as it does with other input names or another --init-from"));
+    }
+  }
+  for (const auto& [name, value] : tuning_of(options)) {
+    const std::string saved = state.has("tuning/" + name) ? state.text("tuning/" + name) : value;
+    if (saved == value) continue;
+    if (updates_left == UpdatesLeft::none) state.refuse(concat("no update is left to make, and ", name), saved, value);
+    if (world.is_main()) log(Level::warning, concat(name, " was ", saved, " and is ", value, " from here on."));
+  }
 }
 
 }  // namespace lockstep::detail

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include <lockstep/runtime/error.h>
-#include <lockstep/trainers/schedule.h>
+#include <lockstep/trainers/detail/rates.h>
 
 namespace lockstep::detail {
 namespace {
@@ -74,6 +74,18 @@ void Plateau::observe(const Schedule& schedule, double value, Direction directio
     ++reductions;
     waited = 0;
   }
+}
+
+void Plateau::save(StateWriter& state) const {
+  if (best) state.put("best", *best);
+  state.put("waited", waited);
+  state.put("reductions", reductions);
+}
+
+void Plateau::load(StateReader& state) {
+  best = state.has("best") ? std::optional(state.number("best")) : std::nullopt;
+  waited = state.integer("waited");
+  reductions = state.integer("reductions");
 }
 
 double scheduled_rate(const Schedule& schedule, const Plateau& plateau, int64_t updates_done, double rate,

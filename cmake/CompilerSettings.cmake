@@ -1,4 +1,19 @@
-# The settings that Lockstep's own targets share.
+# How Lockstep's own files are compiled. Nothing here reaches a project that embeds it.
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  else()
+    # A project that names no build type should not get a runtime that is several times slower.
+    add_compile_options(-O2)
+    add_compile_definitions(NDEBUG)
+  endif()
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ${PROJECT_IS_TOP_LEVEL})
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
@@ -7,14 +22,21 @@ if(CCACHE_PROGRAM AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
       CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE_PROGRAM})
 endif()
 
+# -fPIC for programs too, as they share precompiled headers with the library.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -pthread
-                    $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+                    -fPIC -fno-semantic-interposition $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these falsely inside std::string.
   add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
 endif()
 # The hot loops are in files that ask for -O3 themselves; elsewhere it only slows the compiler.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+if(LOCKSTEP_SANITIZE)
+  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+endif()
 
 # A precompiled header is shared by all targets that name it: `tensor` is ATen's core, `torch` all of LibTorch.
 if(LOCKSTEP_PRECOMPILE)
@@ -32,21 +54,6 @@ function(lockstep_precompile target header)
   if(LOCKSTEP_PRECOMPILE)
     target_precompile_headers(${target} REUSE_FROM lockstep_precompiled_${header})
   endif()
-endfunction()
-
-# Makes the current folder the library lockstep_<folder>. Its headers become <lockstep/<folder>/...> only for the
-# targets that link it, so an include against the order of the layers does not compile.
-function(lockstep_layer)
-  cmake_parse_arguments(layer "" "PRECOMPILE" "SOURCES" ${ARGN})
-  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
-  set(include_root ${PROJECT_BINARY_DIR}/include/${folder})
-  file(MAKE_DIRECTORY ${include_root}/lockstep)
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/lockstep/${folder} SYMBOLIC)
-
-  add_library(lockstep_${folder} STATIC ${layer_SOURCES})
-  target_include_directories(lockstep_${folder} PUBLIC $<BUILD_INTERFACE:${include_root}>)
-  target_compile_features(lockstep_${folder} PUBLIC cxx_std_20)
-  lockstep_precompile(lockstep_${folder} ${layer_PRECOMPILE})
 endfunction()
 
 # For files of hot loops. Without fused multiply-add, every instruction set and every loop tail rounds alike.

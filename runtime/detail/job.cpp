@@ -10,9 +10,10 @@
 #include <unistd.h>
 
 #include <lockstep/runtime/detail/activity.h>
-#include <lockstep/runtime/detail/failure.h>
+#include <lockstep/runtime/detail/job.h>
 #include <lockstep/runtime/detail/mpi.h>
 #include <lockstep/runtime/detail/slurm.h>
+#include <lockstep/runtime/detail/worker.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
 
@@ -90,7 +91,7 @@ std::set<int> ranks_failing_too() {
 
 // Returns only if every rank failed. Then all can end in good order; otherwise the rest must be killed.
 int fail(const Failure& failure) {
-  const auto fuse = fuse_for("report an error", job().stall_timeout_seconds);
+  const auto fuse = fuse_for("report an error");
   if (job().supervised && !job().ended) start_job();  // Bad options fail before there is a World.
   if (!job().started || !mpi_running()) {
     log(Level::error, failure.message);
@@ -115,22 +116,30 @@ int fail(const Failure& failure) {
   return failure.exit_code;
 }
 
-// Helper threads may still be inside MPI and destructors may wait for peers, so neither is run.
-[[noreturn]] void fail_and_exit(const std::exception_ptr& error) {
-  const Failure failure = describe(error);
-  try {
-    std::_Exit(fail(failure));
-  } catch (const std::exception&) {
-    abort_with(failure.message, failure.exit_code);
-  }
-}
-
 void end_job() {
   if (!job().owns_mpi || !mpi_running()) return;
-  const auto fuse = fuse_for("finish", job().stall_timeout_seconds);
+  const auto fuse = fuse_for("finish");
   job().ended = true;
   job().failures = {};
   end_mpi();
+}
+
+enum class Stack : uint8_t { as_thrown, unwound };
+
+// Helper threads may still be inside MPI and destructors may wait for peers, so as a rule neither is run. But Slurm
+// kills a step once a rank leaves without ending MPI, and the slower ranks' code 75 or 2 would become 137.
+[[noreturn]] void fail_and_exit(const std::exception_ptr& error, Stack stack) {
+  const Failure failure = describe(error);
+  try {
+    const int code = fail(failure);
+    if (code != exit_code::failed && stack == Stack::unwound && !Worker::any_left_behind()) {
+      const Alarm give_up(now_seconds() + 5, [code] { std::_Exit(code); });
+      end_job();
+    }
+    std::_Exit(code);
+  } catch (const std::exception&) {
+    abort_with(failure.message, failure.exit_code);
+  }
 }
 
 }  // namespace
@@ -142,7 +151,7 @@ std::string host_name() {
 
 void start_job() {
   if (job().started && mpi_running()) return;
-  std::set_terminate([] { fail_and_exit(std::current_exception()); });
+  std::set_terminate([] { fail_and_exit(std::current_exception(), Stack::as_thrown); });
   job().owns_mpi = !mpi_running();
   const int unconnected = job().owns_mpi ? unconnected_srun_tasks() : 0;
   if (unconnected > 1) refuse_unconnected_tasks(unconnected);
@@ -154,11 +163,13 @@ void start_job() {
   if (!nodes.empty()) setenv("SLURM_NODELIST", nodes.c_str(), 1);
   job().failures = MpiComm::world();
   job().started = true;
+  // Open MPI 5 knows no PMI, and goes on alone.
+  if (job().failures.size() == 1 && pmi_tasks() > 1) refuse_unconnected_tasks(pmi_tasks());
 }
 
-std::unique_ptr<Alarm> fuse_for(const char* verb, double stall_timeout_seconds) {
-  if (stall_timeout_seconds <= 0) return nullptr;
-  const double seconds = std::max(stall_timeout_seconds, 15.0);
+std::unique_ptr<Alarm> fuse_for(const char* verb) {
+  if (job().stall_timeout_seconds <= 0) return nullptr;
+  const double seconds = std::max(job().stall_timeout_seconds, 15.0);
   return std::make_unique<Alarm>(now_seconds() + seconds, [verb, seconds] {
     log(Level::error,
         concat("a rank on ", host_name(), " has waited ", readable_duration(seconds), " for the others to ", verb,
@@ -167,8 +178,9 @@ std::unique_ptr<Alarm> fuse_for(const char* verb, double stall_timeout_seconds) 
   });
 }
 
-void end_job_unless_supervised(double stall_timeout_seconds) {
-  job().stall_timeout_seconds = stall_timeout_seconds;
+void set_stall_timeout(double seconds) { job().stall_timeout_seconds = seconds; }
+
+void end_job_unless_supervised() {
   if (!job().supervised) end_job();
 }
 
@@ -179,7 +191,7 @@ int supervise(const std::function<int()>& program) {
     end_job();
     return code;
   } catch (...) {
-    fail_and_exit(std::current_exception());
+    fail_and_exit(std::current_exception(), Stack::unwound);
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include <iconv.h>
 
-#include <lockstep/io/formats/encoding.h>
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+namespace lockstep::detail {
 
 /// Reads a zip archive into memory, so no entry's name ever becomes a path. Errors are InputErrors.
 class ZipFile {
@@ -22,4 +22,4 @@ class ZipFile {
   std::vector<std::string> names_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

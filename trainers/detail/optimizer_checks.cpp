@@ -2,7 +2,8 @@
 #include <cmath>
 
 #include <lockstep/runtime/error.h>
-#include <lockstep/trainers/optimizer_options.h>
+#include <lockstep/trainers/detail/optimizer_checks.h>
+#include <lockstep/trainers/detail/rates.h>
 
 namespace lockstep::detail {
 namespace {

@@ -2,10 +2,13 @@
 #include <cmath>
 #include <set>
 
-#include <lockstep/trainers/trainer_options.h>
+#include <lockstep/trainers/detail/trainer_checks.h>
 
 namespace lockstep::detail {
 namespace {
+
+// Multiplied by the updates of an epoch, it must not overflow.
+constexpr int64_t most_repeats = 1'000'000'000;
 
 void require(bool holds, std::string_view message) {
   if (!holds) throw InputError(message);
@@ -13,19 +16,13 @@ void require(bool holds, std::string_view message) {
 
 bool is_valid(const Every& every) {
   if (every.unit == Every::Unit::seconds) return every.count > 0;
-  return every.count >= 1 && every.count == std::floor(every.count);
-}
-
-template <class Test>
-bool any_optimizer(const TrainerOptions& options, Test test) {
-  if (options.optimizers.empty()) return test(options.optimizer);
-  return std::ranges::any_of(options.optimizers, [&](const auto& entry) { return test(entry.second); });
+  return every.count >= 1 && every.count <= most_repeats && every.count == std::floor(every.count);
 }
 
 void validate_metrics(const std::vector<Metric>& metrics) {
-  std::set<std::string> names{"", "loss", "samples", "split", "step", "epoch"};
+  std::set<std::string> names{""};
   for (const Metric& each : metrics) {
-    require(names.insert(each.name).second,
+    require(!is_reserved_score(each.name) && names.insert(each.name).second,
             concat("the metric name ", quote(each.name), " is taken. Give each its own."));
     require(each.compute ? !each.tally : each.tally && each.finish,
             concat("the metric ", quote(each.name), " needs either compute, or tally and finish."));
@@ -35,12 +32,13 @@ void validate_metrics(const std::vector<Metric>& metrics) {
 }  // namespace
 
 void validate(const TrainerOptions& options) {
-  require(options.epochs >= 0, "--epochs must not be negative.");
+  require(options.epochs >= 0 && options.epochs <= most_repeats, "--epochs must be from 0 to a billion.");
   require(options.max_steps.value_or(0) >= 0, "--max-steps must not be negative.");
   require(options.output.log_every >= 1, "--log-every must be at least 1.");
   require(options.output.keep.value_or(1) >= 1, "--keep must be at least 1, or all.");
-  require(is_valid(options.evaluation.every), "--eval-every must be above 0, or never.");
-  require(is_valid(options.output.checkpoint_every), "--checkpoint-every must be above 0, or never.");
+  require(is_valid(options.evaluation.every), "--eval-every must be above 0 and at most a billion, or never.");
+  require(is_valid(options.output.checkpoint_every),
+          "--checkpoint-every must be above 0 and at most a billion, or never.");
   require(options.evaluation.batch_size.value_or(1) >= 1, "--eval-batch-size must be at least 1.");
   require(options.monitor.patience.value_or(1) >= 1, "--patience must be at least 1.");
   require(options.monitor.min_improvement >= 0, "--min-improvement must not be negative.");

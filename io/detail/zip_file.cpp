@@ -3,20 +3,20 @@
 #include <zip.h>
 
 #include <lockstep/io/detail/files.h>
-#include <lockstep/io/zip_file.h>
+#include <lockstep/io/detail/zip_file.h>
 #include <lockstep/runtime/error.h>
 
-namespace lockstep {
+namespace lockstep::detail {
 namespace {
 
 [[noreturn]] void refuse_archive(const std::filesystem::path& path, const std::string& reason) {
-  throw InputError(detail::quote_path(path), " is a damaged zip archive (", reason, "). Copy or write it again.");
+  throw InputError(quote_path(path), " is a damaged zip archive (", reason, "). Copy or write it again.");
 }
 
 }  // namespace
 
 ZipFile::ZipFile(const std::filesystem::path& path) : path_(path) {
-  detail::require_readable(path);
+  require_readable(path);
   int code = 0;
   zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code);
   if (archive == nullptr) {
@@ -37,8 +37,8 @@ std::string ZipFile::read(const std::string& name) const {
   zip_stat_t entry;
   if (zip_stat(archive, name.c_str(), 0, &entry) != 0) refuse_archive(path_, concat("it lacks ", quote(name)));
   const size_t packed = std::min<size_t>(entry.comp_size, std::filesystem::file_size(path_));
-  if (entry.size > detail::most_plausible_unpacked(packed)) {
-    throw InputError(detail::quote_path(path_), ": ", quote(name),
+  if (entry.size > most_plausible_unpacked(packed)) {
+    throw InputError(quote_path(path_), ": ", quote(name),
                      " unpacks to more than 200 times its size. If that is right, write it without compression.");
   }
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, entry.index, 0), zip_fclose);
@@ -54,4 +54,4 @@ std::string ZipFile::read(const std::string& name) const {
   return bytes;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::detail

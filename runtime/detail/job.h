@@ -15,11 +15,14 @@ std::string host_name();
 void start_job();
 
 /// Ends MPI, unless `supervise` will or the program started MPI itself.
-void end_job_unless_supervised(double stall_timeout_seconds);
+void end_job_unless_supervised();
+
+/// For the fuses. Until a World sets it, it is a minute.
+void set_stall_timeout(double seconds);
 
 /// Ends this process, and so the job, if the ranks are still trying to `verb` after the stall timeout or 15 s,
 /// whichever is longer. Null if there is no timeout.
-std::unique_ptr<Alarm> fuse_for(const char* verb, double stall_timeout_seconds);
+std::unique_ptr<Alarm> fuse_for(const char* verb);
 
 /// The body of lockstep::run.
 int supervise(const std::function<int()>& program);

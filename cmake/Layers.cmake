@@ -1,0 +1,43 @@
+# Turns folders into targets, and those into the library.
+
+# Makes the current folder the target lockstep_<folder>. Its headers become <lockstep/<folder>/...> only for the
+# targets that link it, so an include against the order of the layers does not compile.
+function(lockstep_layer)
+  cmake_parse_arguments(layer "" "PRECOMPILE" "SOURCES" ${ARGN})
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  set(include_root ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${include_root}/lockstep)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/lockstep/${folder} SYMBOLIC)
+
+  add_library(lockstep_${folder} STATIC ${layer_SOURCES})
+  target_include_directories(lockstep_${folder} PUBLIC ${include_root})
+  lockstep_precompile(lockstep_${folder} ${layer_PRECOMPILE})
+endfunction()
+
+# One shared library of all the given layers. A program that links it needs LibTorch and nothing else, and cannot
+# pair it with another MPI or HDF5 than it was built for.
+function(lockstep_library)
+  add_library(lockstep SHARED)
+  add_library(lockstep::lockstep ALIAS lockstep)
+  foreach(layer ${ARGN})
+    target_sources(lockstep PRIVATE $<TARGET_OBJECTS:lockstep_${layer}>)
+    target_link_libraries(lockstep PRIVATE lockstep_${layer})
+    target_include_directories(lockstep INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include/${layer}>)
+  endforeach()
+  target_link_libraries(lockstep PUBLIC LibTorch::cpu Threads::Threads)
+  target_compile_features(lockstep PUBLIC cxx_std_20)
+  set_target_properties(lockstep PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endfunction()
+
+# Adds to `target` a source file that defines `std::string_view function()` as the text of `file`.
+function(lockstep_embed target function header file)
+  cmake_path(GET file STEM name)
+  file(READ ${file} text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  file(CONFIGURE OUTPUT ${source} @ONLY
+       CONTENT "#include <@header@>\n\nstd::string_view @function@() { return R\"text(@text@)text\"; }\n")
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
+  target_sources(${target} PRIVATE ${source})
+endfunction()

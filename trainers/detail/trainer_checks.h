@@ -1,0 +1,20 @@
+#pragma once
+
+#include <algorithm>
+
+#include <lockstep/trainers/trainer_options.h>
+
+namespace lockstep::detail {
+
+template <class Test>
+bool any_optimizer(const TrainerOptions& options, Test test) {
+  if (options.optimizers.empty()) return test(options.optimizer);
+  return std::ranges::any_of(options.optimizers, [&](const auto& entry) { return test(entry.second); });
+}
+
+void validate(const TrainerOptions& options);
+/// The further checks that depend on whether `fit` has validation data.
+void validate_for_fit(const TrainerOptions& options, bool has_validation);
+Direction monitored_direction(const TrainerOptions& options);
+
+}  // namespace lockstep::detail
