@@ -18,7 +18,9 @@
 namespace {
 
 using namespace lockstep;
-using detail::now_seconds;
+using lockstep::detail::activity;
+using lockstep::detail::InCollective;
+using lockstep::detail::now_seconds;
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -88,14 +90,14 @@ void time_watching(World& world) {
   optimizers.try_emplace("", world, task.weights(), OptimizerOptions{.clip = 1, .share_weights = true});
 
   const double watched_before = watchdog_cpu_seconds();
-  const uint64_t collectives_before = detail::activity().collectives_entered;
+  const uint64_t collectives_before = activity().collectives_entered;
   std::vector<double> marks{now_seconds()};
   for (const Update& update : loader.updates(updates)) task.update(update, optimizers);
   marks.push_back(now_seconds());
   const double watched = watchdog_cpu_seconds() - watched_before;
-  const uint64_t collectives = detail::activity().collectives_entered - collectives_before;
+  const uint64_t collectives = activity().collectives_entered - collectives_before;
   marks.push_back(now_seconds());
-  for (uint64_t i = 0; i < collectives; ++i) const detail::InCollective marking("nothing");
+  for (uint64_t i = 0; i < collectives; ++i) const InCollective marking("nothing");
   for (int i = 0; i < updates; ++i) agree_flags(world);
   marks.push_back(now_seconds());
   const double to_microseconds = 1e6 / updates;

@@ -57,10 +57,11 @@ std::string mutate(std::string bytes, std::mt19937_64& random) {
 bool is_read(const DataOptions& options) {
   try {
     describe_fields(options);
-    detail::Plan plan = detail::plan_training(options);
-    const auto samples = detail::make_samples(std::move(plan.train), Preprocessing::from_text(plan.preprocessing));
+    lockstep::detail::Plan plan = lockstep::detail::plan_training(options);
+    const auto samples =
+        lockstep::detail::make_samples(std::move(plan.train), Preprocessing::from_text(plan.preprocessing));
     samples->fingerprint();
-    samples->batch({.rows = detail::first_rows(std::min<int64_t>(samples->size(), 4))});
+    samples->batch({.rows = lockstep::detail::first_rows(std::min<int64_t>(samples->size(), 4))});
     return true;
   } catch (const InputError&) {
     return false;
@@ -75,7 +76,7 @@ int main(int argc, char** argv) {
   const int rounds = std::stoi(words.at(1));
   set_console_level(Level::error);
   for (size_t i = 2; i < words.size(); ++i) {
-    const std::string sample = detail::read_unpacked(words[i]);
+    const std::string sample = lockstep::detail::read_unpacked(words[i]);
     int read = 0;
     for (int round = 0; round < rounds; ++round) {
       // After a fault, this file holds what caused it.
