@@ -41,10 +41,12 @@ if(LOCKSTEP_SANITIZE)
   target_link_options(file_faults PRIVATE -fno-sanitize=all)
 endif()
 
-# Optimising the tests would take far longer than it saves.
-foreach(target tensor_tests library_tests scenarios)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
-endforeach()
+# Optimising the tests takes far longer than it saves. Later compilers refuse a header precompiled at another level.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  foreach(target tensor_tests library_tests scenarios)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endforeach()
+endif()
 
 set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 LOCKSTEP_BUILD=${PROJECT_BINARY_DIR})
 
