@@ -12,6 +12,7 @@ if(HDF5_VERSION VERSION_LESS 1.10.7)
   message(FATAL_ERROR "Lockstep needs HDF5 1.10.7 or later, and found ${HDF5_VERSION}. Name another with -DHDF5_ROOT.")
 endif()
 find_package(Boost 1.71 CONFIG REQUIRED)
+find_package(Iconv REQUIRED) # Part of glibc, but conda has a library of its own.
 find_package(LibTorch 2.10 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(yaml-cpp REQUIRED)

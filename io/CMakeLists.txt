@@ -75,6 +75,6 @@ target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${lib
 # HDF5 2 exports definitions that would rule out the precompiled header, and that its headers do not need.
 target_link_libraries(lockstep_io
   PUBLIC lockstep_collectives
-  PRIVATE $<LINK_ONLY:HDF5::HDF5> ${libzip_LIBRARY} ${xxHash_LIBRARY} Boost::headers
+  PRIVATE $<LINK_ONLY:HDF5::HDF5> $<LINK_ONLY:Iconv::Iconv> ${libzip_LIBRARY} ${xxHash_LIBRARY} Boost::headers
           nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
 set_source_files_properties(inspection.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
