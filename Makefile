@@ -27,8 +27,10 @@ test:
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel 2 --output-on-failure --no-tests=error
 
-package: build
+# Which packages can be made is decided on configuring, so their tools come first.
+package:
 	scripts/setup package
+	$(MAKE) build
 	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/packages
 
 faults: build
