@@ -8,9 +8,8 @@ list(APPEND environment
   ASAN_OPTIONS=${common}:verify_asan_link_order=0:detect_stack_use_after_return=1
   LSAN_OPTIONS=${common}:print_suppressions=0:suppressions=${CMAKE_CURRENT_LIST_DIR}/leaks.txt
   UBSAN_OPTIONS=${common}:print_stacktrace=1
-  TSAN_OPTIONS=${common}:suppressions=${CMAKE_CURRENT_LIST_DIR}/races.txt
-  # Open MPI's plugins must stay loaded to be named in a suppression.
-  OMPI_MCA_mca_base_component_disable_dlclose=1)
+  TSAN_OPTIONS=${common}:suppressions=${CMAKE_CURRENT_LIST_DIR}/races.txt)
+target_sources(lockstep PRIVATE ${CMAKE_CURRENT_LIST_DIR}/keep_plugins_loaded.cpp)
 
 function(fail_on_sanitizer_reports)
   get_property(tests DIRECTORY PROPERTY TESTS)
