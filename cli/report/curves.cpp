@@ -66,8 +66,10 @@ Chart score_chart(Runs runs, const std::string& score) {
           .name = name_of(runs, i, split), .style = style_of(runs, i, split), .has_dots = split != "train"};
       for (const Record& record : runs[i].history) {
         const auto found = record.scores.find(score);
-        if (record.split == split && found != record.scores.end())
-          series.points.push_back({.step = static_cast<double>(record.step), .value = found->second});
+        if (record.split != split || found == record.scores.end()) continue;
+        // A test is logged when the run ends, but it scores the best weights.
+        const int64_t step = split == "test" ? runs[i].best_step.value_or(record.step) : record.step;
+        series.points.push_back({.step = static_cast<double>(step), .value = found->second});
       }
       if (!series.points.empty()) chart.series.push_back(std::move(series));
     }

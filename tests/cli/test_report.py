@@ -99,6 +99,14 @@ def test_the_page_shows_what_the_run_logged():
     assert ["model-option.hidden", "8"] in [[each.text for each in pair] for pair in page.findall(".//dl/div")]
 
 
+def test_the_test_score_stands_at_the_update_whose_weights_were_tested():
+    run(f"{SMALL} --max-steps 20 --eval-every 5 --min-improvement 100 --output best")
+    run("--model-option hidden=8 --max-steps 20 --output last")
+    for folder, step in [("best", 5), ("last", 20)]:
+        assert summary(folder)["tested_weights"] == f"{folder}.safetensors"
+        assert f"test, update {step}:" in chart(report(folder), "loss").findtext("g[@class='test']/circle/title")
+
+
 def test_a_live_run_one_that_was_killed_and_its_resume():
     flags = f"{SMALL} --log-every 7 --eval-every 100 --checkpoint-every 200 --output out"
     with Job(f"{flags} --max-steps 9999999", 2) as job:
