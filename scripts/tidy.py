@@ -87,6 +87,8 @@ def main() -> int:
         # A stub stands in for a CUDA file, and a build has only one of the two.
         if source.stem.endswith("_none"):
             flags[source] = next(flags[other] for other in flags if other.parent == source.parent)
+        elif "#include" not in source.read_text():
+            flags[source] = ["-std=c++20"]
         else:
             print(f"clang-tidy: SKIPPED {source.relative_to(ROOT)}, which this build leaves out")
             sources.remove(source)
