@@ -104,7 +104,7 @@ Html settings_table(Runs runs) {
       shared += element("div", {}, element("dt", {}, name) + element("dd", {}, values.front()));
     }
   }
-  const Html list = shared.markup().empty() ? Html() : element("dl", {}, shared);
+  Html list = shared.markup().empty() ? Html() : element("dl", {}, shared);
   if (differing.markup().empty()) return list;
   return element("h3", {}, "That differ") + table_of(runs, differing) + element("h3", {}, "The same in all") + list;
 }

@@ -11,9 +11,9 @@ int main() {
   torch::nn::Linear model(64, 10);
   lockstep::Loader loader(world, lockstep::load_data(world).train, {.global_batch = 256});
   lockstep::Optimizer optimizer(world, model, {.lr = 0.03});
+  const auto loss_of = [&](const auto& batch) { return torch::cross_entropy_loss(model(batch["x"]), batch["y"]); };
   for (const auto& update : loader.epochs(5)) {
-    for (const auto& micro : update)
-      optimizer.backward(torch::cross_entropy_loss(model(micro["x"]), micro["y"]), double(micro.size()), micro);
+    for (const auto& micro : update) optimizer.backward(loss_of(micro), static_cast<double>(micro.size()), micro);
     world.print("loss ", optimizer.step().losses.at("loss"));
   }
 }

@@ -45,7 +45,7 @@ std::optional<Counts> count_pairs(const fs::path& file) {
     const int64_t count = std::min(rows_at_once, rows - first);
     const at::Tensor likeliest = rows_of(scores, first, count).argmax(-1);
     const at::Tensor truth = rows_of(labels, first, count).to(at::kLong);
-    const int64_t* predicted = likeliest.const_data_ptr<int64_t>();
+    const auto* predicted = likeliest.const_data_ptr<int64_t>();
     for (const int64_t label : std::span(truth.const_data_ptr<int64_t>(), static_cast<size_t>(truth.numel()))) {
       const int64_t choice = *predicted++;
       if (label == ignored_label) continue;

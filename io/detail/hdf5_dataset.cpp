@@ -1,5 +1,7 @@
 #include <array>
 
+#include <c10/util/accumulate.h>
+
 #include <lockstep/io/detail/hdf5_dataset.h>
 #include <lockstep/io/detail/hdf5_handles.h>
 #include <lockstep/io/detail/sizes.h>
