@@ -73,7 +73,7 @@ library_test(library.gpu-kernels-on-cpu 3 mpi "-Huge*:Collectives*" ENVIRONMENT 
 # On nodes of two and three ranks. Making them needs root.
 add_test(NAME library.5-ranks.two-nodes
          COMMAND sh -c [["$0" -- true 2>/dev/null || exit 77; exec "$0" -- "$@"]] ${PROJECT_SOURCE_DIR}/scripts/test-cluster
-                 ${MPIEXEC_EXECUTABLE} --oversubscribe -np 5 $<TARGET_FILE:library_tests> auto
+                 ${MPIEXEC_EXECUTABLE} --oversubscribe -np 5 $<TARGET_FILE:library_tests> two-nodes
                  --gtest_filter=-Huge*:*BothCpuBackEnds*)
 set_tests_properties(library.5-ranks.two-nodes PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)

@@ -67,7 +67,8 @@ def test_a_link_that_goes_down_ends_the_job(cluster, started):
     Path("agent").chmod(0o755)
     env = {"TRAIN": str(TRAIN), "HOSTFILE": "/run/test-cluster/hostfile"}
     # The cluster takes all its processes with it, so the script itself waits for the ranks on both sides to be gone.
-    script = """OMPI_MCA_plm_rsh_agent=$PWD/agent "$@" & until [ -e cut ]; do sleep 0.05; done
+    script = """export OMPI_MCA_plm_rsh_agent=$PWD/agent PRTE_MCA_plm_ssh_agent=$PWD/agent
+        "$@" & until [ -e cut ]; do sleep 0.05; done
         ip link set port2 down; wait $!; status=$?
         while pgrep --runstates R,S,D --exact train >/dev/null; do sleep 0.1; done; exit $status"""
     prefix = [*cluster, "sh", "-c", script, "sh"]

@@ -36,6 +36,11 @@ def command(arguments, ranks=1, program=TRAIN, prefix=()):
     return [str(word) for word in [*prefix, *launcher, program, *words]]
 
 
+def as_shown(output):
+    """Open MPI 5 ends its notices with a NUL, which would start whatever line comes next."""
+    return output.replace("--\n\0", "--\n")
+
+
 def run(arguments, ranks=1, code=0, env=None, timeout=120, **how):
     """Runs `train`, checks its exit code, and returns all that it printed."""
     result = subprocess.run(
@@ -48,7 +53,7 @@ def run(arguments, ranks=1, code=0, env=None, timeout=120, **how):
         timeout=timeout,
     )
     assert result.returncode in np.atleast_1d(code), result.stdout
-    return result.stdout
+    return as_shown(result.stdout)
 
 
 def refused(arguments, *phrases, ranks=1, **how):

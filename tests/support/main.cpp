@@ -1,4 +1,4 @@
-// library_tests [auto|mpi|shared-memory|cuda] [GoogleTest's flags]
+// library_tests [two-nodes|mpi|shared-memory|cuda] [GoogleTest's flags]
 
 #include <cstdlib>
 #include <iostream>
@@ -26,6 +26,7 @@ int run_tests(const std::string& mode) {
   if (mode == "shared-memory") options.transport = Transport::shared_memory;
   World job(options);
   current = &job;
+  if (mode == "two-nodes" && job.nodes() != 2) throw Error("the ranks are on ", counted(job.nodes(), "node"));
   if (mode == "cuda" && !job.device().is_cuda()) {
     job.print("SKIPPED. ", join(job.notices(), " "));
     return std::getenv("LOCKSTEP_TEST_REQUIRE_GPU") != nullptr ? exit_code::failed : skipped;

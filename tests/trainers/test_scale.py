@@ -81,22 +81,9 @@ def test_nodes_of_any_size_match_pytorch(cluster, hosts):
     reference = Reference()
     expected = reference.train(torch.optim.SGD(reference.groups(), lr=0.1, momentum=0.9), 12)
     ranks = sum(map(int, re.findall(r":(\d)", hosts)))
-    launcher = [
-        cluster[0],
-        "--nodes",
-        3,
-        "--",
-        "env",
-        "-u",
-        "OMPI_MCA_orte_default_hostfile",
-        "mpirun",
-        "--host",
-        hosts,
-        "--map-by",
-        "node",
-        "-np",
-        ranks,
-    ]
+    unset = "env -u OMPI_MCA_orte_default_hostfile -u PRTE_MCA_prte_default_hostfile"
+    mpirun = f"mpirun --host {hosts} --map-by slot --rank-by node -np {ranks}"
+    launcher = [cluster[0], *f"--nodes 3 -- {unset} {mpirun}".split()]
     run(
         f"{FLAGS} --precision fp64 --optimizer sgd --lr 0.1 --momentum 0.9 --max-steps 12 --output out", prefix=launcher
     )
