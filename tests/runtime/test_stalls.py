@@ -75,7 +75,9 @@ def test_a_link_that_goes_down_ends_the_job(cluster, started):
     if "login" in started:
         job = Job(ENDLESS, env=env, prefix=prefix, program=ROOT / "mpi_launch/hosts.sh")
     else:
-        job = Job(ENDLESS, 2, prefix=[*prefix, "ip", "netns", "exec", "node1"])
+        # Open MPI 5 knows its own host by name, and not by address.
+        on_node1 = ["ip", "netns", "exec", "node1", "unshare", "--uts", "sh", "-c", 'hostname node1; exec "$@"', "sh"]
+        job = Job(ENDLESS, 2, prefix=[*prefix, *on_node1])
     with job:
         job.wait_for("step 100/")
         Path("cut").touch()
