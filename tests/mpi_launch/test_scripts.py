@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from launch import CLUSTER, ROOT, TRAIN, assert_same_run, run, summary
+from launch import CLUSTER, ROOT, TRAIN, WITHOUT_HOSTFILE, assert_same_run, run, summary
 
 SCRIPTS = ROOT / "mpi_launch"
 FLAGS = "--model-option hidden=8 --model-option dropout=0.1 --log-every 50 --checkpoint-every 500"
@@ -25,8 +25,7 @@ def test_one_machine():
 
 def test_hosts_with_a_host_file(cluster):
     env = {**ENV, "HOSTFILE": str(SCRIPTS / "hostfile.example")}
-    unset = ["env", "-u", "OMPI_MCA_orte_default_hostfile", "-u", "PRTE_MCA_prte_default_hostfile"]
-    run("--max-steps 2 --output out", program=SCRIPTS / "hosts.sh", prefix=[*cluster, *unset], env=env)
+    run("--max-steps 2 --output out", program=SCRIPTS / "hosts.sh", prefix=[*cluster, *WITHOUT_HOSTFILE], env=env)
     assert (summary("out")["ranks"], summary("out")["nodes"]) == (4, 2)
 
 

@@ -15,6 +15,8 @@ BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build"))
 TRAIN = BUILD / "train"
 SCENARIOS = BUILD / "tests" / "scenarios"
 CLUSTER = ROOT / "scripts" / "test-cluster"
+# For a command in the cluster that names its own hosts.
+WITHOUT_HOSTFILE = ["env", "-u", "OMPI_MCA_orte_default_hostfile", "-u", "PRTE_MCA_prte_default_hostfile"]
 DIGITS = ROOT / "io" / "digits" / "digits.csv"
 
 # These tests are of the CPU path, also on a host with GPUs.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from launch import ROOT, TRAIN, assert_close, records, refused, run, summary, weights
+from launch import ROOT, TRAIN, WITHOUT_HOSTFILE, assert_close, records, refused, run, summary, weights
 from reference import FLAGS, Reference
 from samples import TINY_TRANSFORMER
 
@@ -81,9 +81,8 @@ def test_nodes_of_any_size_match_pytorch(cluster, hosts):
     reference = Reference()
     expected = reference.train(torch.optim.SGD(reference.groups(), lr=0.1, momentum=0.9), 12)
     ranks = sum(map(int, re.findall(r":(\d)", hosts)))
-    unset = "env -u OMPI_MCA_orte_default_hostfile -u PRTE_MCA_prte_default_hostfile"
     mpirun = f"mpirun --host {hosts} --map-by slot --rank-by node -np {ranks}"
-    launcher = [cluster[0], *f"--nodes 3 -- {unset} {mpirun}".split()]
+    launcher = [cluster[0], "--nodes", 3, "--", *WITHOUT_HOSTFILE, *mpirun.split()]
     run(
         f"{FLAGS} --precision fp64 --optimizer sgd --lr 0.1 --momentum 0.9 --max-steps 12 --output out", prefix=launcher
     )
