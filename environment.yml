@@ -13,6 +13,7 @@ dependencies:
   - openmpi=5
   - hdf5=2.*=nompi*
   - libboost-devel
+  - libutf8proc
   - libzip
   - nlohmann_json
   - xxhash

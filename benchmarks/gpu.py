@@ -1,12 +1,18 @@
-"""Compares `train` with PyTorch, eager and compiled, on one GPU in bf16: tokens a second and model FLOP utilisation."""
+"""Compares `train` with PyTorch on one GPU in bf16: tokens a second and model FLOP utilisation.
+
+A contender's time is its median update, and then the median of the rounds. Each round is printed as it ends.
+"""
 
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -17,12 +23,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 from workloads import Gpt, Mlp
 
+CONTENDERS = ["lockstep", "eager", "compile", "reduce-overhead"]
+
 
 @dataclass
 class Case:
     model: Callable[[], nn.Module]
     x: Tensor
     y: Tensor
+    batch: int
     flags: str
     #: Of attention, for each token, in forward and backward.
     attention_flops: float = 0
@@ -33,15 +42,20 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
     ids = torch.randint(vocabulary, (args.updates * args.sequences, length + 1))
     options = {"layers": layers, "width": width, "heads": heads, "vocabulary": vocabulary}
     flags = "".join(f" --model-option {key}={value}" for key, value in options.items())
-    samples = args.updates * args.samples
+    samples = 20 * args.updates * args.samples
     return {
         "mlp": Case(
-            lambda: Mlp(784, 256, 256, 10), torch.randn(samples, 784), torch.randint(10, (samples,)), "--normalize none"
+            lambda: Mlp(784, 256, 256, 10),
+            torch.randn(samples, 784),
+            torch.randint(10, (samples,)),
+            args.samples,
+            "--normalize none",
         ),
         "gpt2-124m": Case(
             lambda: Gpt(layers, width, heads, length, vocabulary, tied=True),
             ids[:, :-1],
             ids[:, 1:],
+            args.sequences,
             f"--task language-model{flags}",
             attention_flops=12 * layers * width * length,
         ),
@@ -54,15 +68,15 @@ def with_lockstep(case: Case, args: argparse.Namespace) -> float:
         fields = {"x": torch.cat([case.x, case.y[:, -1:]], 1)} if per_token else {"x": case.x, "y": case.y}
         np.savez(f"{scratch}/data.npz", allow_pickle=False, **{name: values.numpy() for name, values in fields.items()})
         flags = f"{case.flags} --device {args.device} --precision bf16 --epochs 1"
-        flags += f" --batch-size {len(case.x) // args.updates} --checkpoint-every never --log-level warning"
+        flags += f" --batch-size {case.batch} --in-memory 1GB --checkpoint-every never --log-level warning"
         subprocess.run(
             [args.train, "--train", f"{scratch}/data.npz", "--output", f"{scratch}/run", *flags.split()], check=True
         )
         return float(json.loads(Path(scratch, "run", "summary.json").read_text())["timing"]["step_ms"]) / 1e3
 
 
-def with_pytorch(case: Case, args: argparse.Namespace, compiled: bool) -> float:
-    """The batches are on the device beforehand, and the host waits for it only at the ends."""
+def pytorch_timer(case: Case, args: argparse.Namespace, contender: str) -> Callable[[], float]:
+    """The batches are on the device beforehand, and the host waits for it only at the end."""
     model = case.model().to(args.device)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
 
@@ -70,19 +84,29 @@ def with_pytorch(case: Case, args: argparse.Namespace, compiled: bool) -> float:
         with torch.autocast(args.device, torch.bfloat16):
             return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
-    forward = torch.compile(loss_of, dynamic=False) if compiled else loss_of
+    mode = "default" if contender == "compile" else contender
+    forward = loss_of if contender == "eager" else torch.compile(loss_of, dynamic=False, mode=mode)
     batches = list(
-        zip(*(each.contiguous().to(args.device).chunk(args.updates) for each in (case.x, case.y)), strict=True)
+        zip(*(each.contiguous().to(args.device).split(case.batch) for each in (case.x, case.y)), strict=True)
     )
-    for part in (batches[:3], batches):
-        started = time.perf_counter()
-        for x, y in part:
+
+    def median_update() -> float:
+        ends, events = [], []
+        for x, y in batches:
             optimizer.zero_grad()
             forward(x, y).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
-        torch.get_device_module(args.device).synchronize()
-    return (time.perf_counter() - started) / len(batches)
+            if args.device == "cpu":
+                ends.append(time.perf_counter())
+            else:
+                events.append(torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True)))
+        if events:
+            events[-1].synchronize()
+            ends = [events[0].elapsed_time(each) / 1e3 for each in events]
+        return median(later - earlier for earlier, later in pairwise(ends))
+
+    return median_update
 
 
 def main() -> None:
@@ -93,11 +117,9 @@ def main() -> None:
     parser.add_argument(
         "--samples", type=int, default=256, help="in an update of the mlp, where each counts as a token"
     )
-    parser.add_argument("--updates", type=int, default=30)
+    parser.add_argument("--updates", type=int, default=30, help="of GPT-2 in a round; the mlp makes 20 times as many")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--contenders", nargs="+", choices=["lockstep", "eager", "compile"], default=["lockstep", "eager", "compile"]
-    )
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--device", default="cuda", help="cpu only tries the script")
     parser.add_argument("--tiny", action="store_true", help="a toy in place of GPT-2, to try the script")
     args = parser.parse_args()
@@ -105,18 +127,21 @@ def main() -> None:
     print("workload,contender,milliseconds,tokens_per_second,flop_utilisation")
     for name, case in cases(args).items():
         times: dict[str, list[float]] = {each: [] for each in args.contenders}
+        timers = {
+            each: partial(with_lockstep, case, args) if each == "lockstep" else pytorch_timer(case, args, each)
+            for each in args.contenders
+        }
         for index in range(args.rounds):
             for each in in_turn(args.contenders, index):
-                times[each].append(
-                    with_lockstep(case, args) if each == "lockstep" else with_pytorch(case, args, each == "compile")
-                )
+                times[each].append(timers[each]())
+                print(f"{name} {each} round {index + 1}: {1e3 * times[each][-1]:.4g} ms", file=sys.stderr, flush=True)
                 torch.cuda.empty_cache()
         # Six operations for each weight and token; positions are only looked up.
         weights = sum(each.numel() for key, each in case.model().named_parameters() if key != "places.weight")
         for each, seconds in times.items():
-            rate = case.y.numel() / args.updates / median(seconds)
+            rate = case.y[: case.batch].numel() / median(seconds)
             share = rate * (6 * weights + case.attention_flops) / (args.peak_tflops * 1e12)
-            print(f"{name},{each},{1e3 * median(seconds):.4g},{rate:.0f},{share:.4g}")
+            print(f"{name},{each},{1e3 * median(seconds):.4g},{rate:.0f},{share:.4g}", flush=True)
 
 
 if __name__ == "__main__":

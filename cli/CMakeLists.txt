@@ -1,9 +1,11 @@
 lockstep_layer(PRECOMPILE tensor SOURCES
+  ancestry.cpp
   arguments.cpp
   config_file.cpp
   data_flags.cpp
   doctor.cpp
   inspect.cpp
+  memory_check.cpp
   model_choice.cpp
   option_table.cpp
   options.cpp

@@ -86,8 +86,8 @@ GivenOptions parse_arguments(const std::vector<std::string>& words) {
     const std::string value = option.value.empty() ? "true" : option.value.front();
     if (value.empty() || value.starts_with("--")) throw InputError("--", name, " needs a value. See --help.");
     // A later value overrules an earlier one, but here it would look as if it added to it.
-    if (given.contains(name) && name == "input")
-      throw InputError("--input is given twice. Separate the names with commas.");
+    if (given.contains(name) && (name == "input" || name == "ignore"))
+      throw InputError("--", name, " is given twice. Separate the names with commas.");
     given[name].push_back({.text = value, .place = concat("--", name)});
   }
   return given;

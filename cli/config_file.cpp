@@ -33,9 +33,28 @@ std::vector<Given> values_of(const OptionSpec& option, const YAML::Node& node, c
   return values;
 }
 
+// Pages and word processors leave them. They look like spaces, and YAML takes them for letters.
+void refuse_no_break_spaces(const std::string& text, const std::string& path) {
+  constexpr std::string_view space = "\xc2\xa0";
+  int64_t number = 0;
+  for (const std::string& line : split(text, '\n')) {
+    ++number;
+    const std::string_view code = trim(std::string_view(line).substr(0, line.find('#')));
+    for (size_t at = code.find(space); at != std::string::npos; at = code.find(space, at + 1)) {
+      const size_t end = at + space.size();
+      if (at > 0 && end < code.size() && std::string_view(":-, [").find(code[at - 1]) == std::string::npos &&
+          code[end] != ':')
+        continue;
+      throw InputError(quote(path), ", line ", number, " has a no-break space (U+00A0). Type an ordinary space there.");
+    }
+  }
+}
+
 std::vector<YAML::Node> parse(const std::string& path) {
+  const std::string text = read_text_file(path);
+  refuse_no_break_spaces(text, path);
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(read_text_file(path));
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     return documents;
   } catch (const YAML::Exception& error) {

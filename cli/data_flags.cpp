@@ -36,6 +36,8 @@ ReadOptions read_options(Options& options) {
           "format", {{"auto", {}}, {"csv", TextFormat::csv}, {"json", TextFormat::json}, {"text", TextFormat::plain}}),
       .decimal_mark = options.choice<std::optional<char>>("decimal", {{"auto", {}}, {"point", '.'}, {"comma", ','}})};
   if (options.text("header") != "auto") chosen.header = options.flag("header");
+  if (options.given("quotes")) chosen.quoting = options.flag("quotes");
+  chosen.encoding = options.text("encoding");
   options.respell("delimiter", {"\t", "\\t"}, "tab");
   const std::string delimiter = options.text("delimiter");
   if (delimiter == "auto") return chosen;
@@ -79,8 +81,11 @@ std::vector<std::filesystem::path> files_of(Options& options, const std::string&
 }
 
 DataOptions reading_options(Options& options) {
+  const bool all = options.text("input") == "all";
   return {.read = read_options(options),
-          .inputs = split(options.text("input")),
+          .inputs = split(all ? "" : options.text("input")),
+          .all_inputs = all,
+          .ignored = split(options.text("ignore")),
           .missing = options.choice<Missing>(
               "missing", {{"refuse", Missing::refuse}, {"drop", Missing::drop_row}, {"zero", Missing::zero}}),
           .type = storage_type(chosen_precision(options)),
@@ -95,14 +100,22 @@ DataOptions data_options(Options& options, const TaskKind& task) {
   chosen.hold_out = hold_out(options);
   chosen.label = options.text("label");
   chosen.target = task.target;
+  if (options.given("label-case")) {
+    chosen.label_case =
+        options.choice<LabelCase>("label-case", {{"ignore", LabelCase::one_class}, {"keep", LabelCase::two_classes}});
+  }
   if (options.text("tokens") != "auto") chosen.tokens = options.text("tokens");
   chosen.max_length = options.optional_integer("max-length");
   chosen.pad_token = options.optional_integer("pad-token");
-  chosen.log1p = options.flag("log1p");
-  chosen.normalize = options.choice<Normalize>(
+  read_scaling(options, chosen);
+  return chosen;
+}
+
+void read_scaling(Options& options, DataOptions& data) {
+  data.log1p = options.flag("log1p");
+  data.normalize = options.choice<Normalize>(
       "normalize",
       {{"standard", Normalize::standard}, {"per-sample", Normalize::per_sample}, {"none", Normalize::none}});
-  return chosen;
 }
 
 }  // namespace lockstep::cli

@@ -7,6 +7,8 @@ namespace lockstep::cli {
 
 /// Those on how any file is read, which also apply to a trained model.
 DataOptions reading_options(Options& options);
+/// Those on scaling, which initial weights may have a say in.
+void read_scaling(Options& options, DataOptions& data);
 /// All of them.
 DataOptions data_options(Options& options, const TaskKind& task);
 

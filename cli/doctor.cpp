@@ -47,6 +47,18 @@ void check_ranks(World& world) {
   }
 }
 
+void name_transport(const World& world) {
+  const std::string transport = World::mpi_transport();
+  if (transport.empty()) return;
+  std::error_code none;
+  const bool passes_over_infiniband = transport == "ob1" && world.nodes() > 1 &&
+                                      fs::directory_iterator("/sys/class/infiniband", none) != fs::directory_iterator();
+  world.print("MPI transport: ", transport,
+              passes_over_infiniband ? ". This host has InfiniBand, which ucx would use better. Open MPI leaves out a "
+                                       "UCX that was built without threads (--enable-mt)."
+                                     : "");
+}
+
 void check_allreduce(World& world) {
   constexpr int64_t elements = int64_t{1} << 22;
   constexpr int rounds = 5;
@@ -100,6 +112,7 @@ void doctor(Options options) {
   options.assume("output", "runs");
   World world(world_options(options));
   check_ranks(world);
+  name_transport(world);
   check_allreduce(world);
   on_main(world, [&] { check_output(world, options.text("output")); });
   world.print("All checks passed on ", counted(world.size(), "rank"), " and ", counted(world.nodes(), "node"), ".");

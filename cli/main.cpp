@@ -16,7 +16,9 @@ using namespace lockstep;
 void dispatch(const std::string& program, const std::vector<std::string>& words) {
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
   const std::string first = words.empty() ? "" : words.front();
-  if (has("--help") || has("-h") || has("--version")) {
+  const bool explains = has("--help") || has("-h") || has("--version");
+  if ((explains || first == "inspect" || first == "report") && !go_on_alone()) return;
+  if (explains) {
     World({.device = DeviceChoice::cpu}).print(has("--version") ? library_versions() : cli::help_text());
   } else if (first == "inspect") {
     cli::inspect({words.begin() + 1, words.end()});

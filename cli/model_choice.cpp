@@ -1,17 +1,11 @@
 #include <algorithm>
+#include <set>
 
+#include <lockstep/cli/memory_check.h>
 #include <lockstep/cli/model_choice.h>
 #include <lockstep/cli/translate.h>
 
 namespace lockstep::cli {
-namespace {
-
-bool has_running_statistics(const Task& task) {
-  return std::ranges::any_of(task.weights().buffers,
-                             [](const auto& buffer) { return buffer.first.ends_with("running_mean"); });
-}
-
-}  // namespace
 
 bool names_archive(const std::string& model) { return lowercase(model).ends_with(".pt2"); }
 
@@ -27,6 +21,7 @@ void ModelChoice::open_archive(Options& options) {
   const ExportedFacts& facts =
       exported_.emplace(options.path("model"), storage_type(chosen_precision(options))).facts();
   options.assume("normalize", "none");
+  may_be_unchecked_ = options.given("unchecked-model") && options.flag("unchecked-model");
   if (facts.had_sync_batch_norm) options.assume("sync-batch-norm", "true");
   // A model that makes its own loss without labels needs none in the data either.
   const std::optional<ExportedTensor> labels = Wiring::labels_of(facts);
@@ -44,6 +39,7 @@ void ModelChoice::ask_of(DataOptions& data) {
     return;
   }
   data.needs = needs_of_model(name_, task_.target);
+  data.scale_targets = true;
   if (task_.has_classes() && given_.contains("classes")) data.classes = options_.size("classes", 0);
   if (given_.contains("vocabulary")) data.vocabulary = options_.size("vocabulary", 0);
 }
@@ -55,7 +51,34 @@ ModelShape ModelChoice::shape(const Preprocessing& learnt) const {
 }
 
 Model ModelChoice::build(const Preprocessing& learnt) {
-  return wiring_ ? wiring_->model() : make_model(name_, options_, shape(learnt));
+  if (!wiring_) return make_model(name_, options_, shape(learnt));
+  if (!learnt.target_scaling.mean.empty())
+    throw InputError(
+        "the weights are those of a built-in model, for scaled targets. Take them alone with --init-partial.");
+  return wiring_->model();
+}
+
+Model ModelChoice::build(const World& world, const Data& data, const TrainerOptions& trainer) {
+  ModelShape wanted = shape(data.preprocessing);
+  wanted.require_room = [&](const ModelSize& size) {
+    std::vector<std::string> words{concat("--model ", printable(name_))};
+    for (const auto& [key, value] : given_) words.push_back(printable(concat("--model-option ", key, '=', value)));
+    require_room_to_train(world, size,
+                          concat(join(words, " "), " for samples of shape [", join(wanted.sample), "] and ",
+                                 counted(wanted.outputs, "output")),
+                          data, trainer);
+  };
+  if (!wiring_) return make_model(name_, options_, wanted);
+
+  Model model = build(data.preprocessing);
+  ModelSize size{.activations = static_cast<double>(c10::multiply_integers(wanted.sample))};
+  std::set<const void*> seen;
+  for (const auto& [name, values] : Weights(model.module).parameters) {
+    if (values.requires_grad() && seen.insert(values.const_data_ptr()).second)
+      size.parameters += static_cast<double>(values.numel());
+  }
+  wanted.require_room(size);
+  return model;
 }
 
 std::string ModelChoice::identity() const {
@@ -82,7 +105,7 @@ void ModelChoice::require_batch_sizes(World& world, const Data& data, const Trai
 }
 
 void ModelChoice::fit_to(World& world, const Data& data, const Task& task, TrainerOptions& trainer) const {
-  const bool has_batch_norm = exported_ ? exported_->facts().has_batch_norm : has_running_statistics(task);
+  const bool has_batch_norm = task.has_batch_norm();
   if (trainer.sync_batch_norm && !has_batch_norm) {
     throw InputError("--sync-batch-norm has no effect, as the model has no batch norm",
                      exported_
@@ -106,12 +129,26 @@ void ModelChoice::fit_to(World& world, const Data& data, const Task& task, Train
 
   if (facts.had_sync_batch_norm && trainer.sync_batch_norm)
     world.print("The model had SyncBatchNorm, so --sync-batch-norm is on.");
-  if (facts.from_companion || !world.is_main()) return;
-  log(Level::warning,
-      concat(quote(name_), " was not compared with eager mode. Custom gradients, hooks and branches in Python, on ",
-             "self.training too, are lost or fixed in it, as is no_grad once it is decomposed. lockstep.export checks "
-             "for them.",
-             facts.fixed_arguments.empty() ? "" : concat(" Fixed arguments: ", join(facts.fixed_arguments), ".")));
+}
+
+void ModelChoice::refuse_doubtful(const Data& data, const TrainerOptions& trainer) const {
+  if (!exported_ || !wiring_) return;
+  const ExportedFacts& facts = exported_->facts();
+  if (!facts.from_companion && !may_be_unchecked_) {
+    throw InputError(
+        quote(name_), " was not compared with the model in Python, so a custom gradient, a hook or a branch ",
+        "on self.training may be lost in it",
+        facts.fixed_arguments.empty() ? "" : concat(" (fixed arguments: ", join(facts.fixed_arguments), ")"),
+        ". Export it with lockstep.export, which checks; or pass --unchecked-model.");
+  }
+  if (!trainer.loader.global_batch || trainer.loader.batch_size) return;
+  const SlowPhase phase("trying the model");
+  if (!facts.writes_buffers && !wiring_->mixes_samples(*data.train)) return;
+  throw InputError(
+      quote(name_),
+      facts.writes_buffers ? " changes a buffer in forward" : " has a loss that is no mean over single samples",
+      ", so its result depends on the micro-batch, and with --global-batch alone that depends on the rank ",
+      "count. Add --batch-size, to say how many samples meet.");
 }
 
 }  // namespace lockstep::cli

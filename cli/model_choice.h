@@ -17,11 +17,20 @@ class ModelChoice {
 
   const TaskKind& task() const { return task_; }
   void ask_of(DataOptions& data);
+  /// With a job, it first makes sure that training fits in memory.
   Model build(const Preprocessing& learnt);
+  Model build(const World& world, const Data& data, const TrainerOptions& trainer);
   ModelShape shape(const Preprocessing& learnt) const;
   /// Refuses, before training, what the model cannot do; and sets what it needs.
   void fit_to(World& world, const Data& data, const Task& task, TrainerOptions& trainer) const;
 
+  /// Stops a new run where it would not train as the model does in Python, or as it does on another rank count.
+  void refuse_doubtful(const Data& data, const TrainerOptions& trainer) const;
+
+  /// Empty for a built-in model.
+  std::string graph_digest() const { return exported_ ? exported_->facts().graph_digest : ""; }
+  static constexpr const char* graph_key = "lockstep.graph";
+  std::string name_of_scores() const { return wiring_ ? wiring_->name_of_scores() : "scores"; }
   const ModelOptions& options() const { return options_; }
   /// What a resume must find unchanged.
   std::string identity() const;
@@ -36,6 +45,7 @@ class ModelChoice {
   ModelOptions options_;
   std::optional<ExportedModel> exported_;
   std::optional<Wiring> wiring_;
+  bool may_be_unchecked_ = false;
 };
 
 }  // namespace lockstep::cli

@@ -10,6 +10,10 @@ using Columns = std::vector<CsvColumn>;
 // With more classes than this, a column for each would bury the answer.
 constexpr int64_t most_probability_columns = 100;
 
+bool is_csv(const std::filesystem::path& file) { return lowercase(file.extension().string()) == ".csv"; }
+
+bool has_many_classes(const Preprocessing& learnt) { return learnt.outputs > most_probability_columns; }
+
 bool ranks_choices(Target target) { return target == Target::next_token || target == Target::next_item; }
 
 const Names& label_names(const Predicted& all) {
@@ -34,20 +38,31 @@ void add_each(Columns& columns, const std::string& prefix, const Names& names, c
     columns.push_back({.name = prefix + name_of(names, i), .cells = values.select(1, i)});
 }
 
-void add_likeliest(Columns& columns, const Names& names, const at::Tensor& scores) {
-  const at::Tensor probabilities = scores.softmax(1);
-  const auto [probability, index] = probabilities.max(1);
-  columns.push_back({.name = "label", .cells = named(names, index)});
-  columns.push_back({.name = "probability", .cells = probability});
-  if (scores.size(1) <= most_probability_columns) add_each(columns, "p_", names, probabilities);
+at::Tensor likeliest(const at::Tensor& scores) {
+  const auto [probability, index] = scores.softmax(-1).max(-1);
+  return at::stack({index.to(probability.scalar_type()), probability}, -1);
+}
+
+void add_likeliest(Columns& columns, const Predicted& all, const at::Tensor& results) {
+  const at::Tensor best = has_many_classes(all.learnt) ? results : likeliest(results);
+  columns.push_back({.name = "label", .cells = named(label_names(all), best.select(1, 0))});
+  columns.push_back({.name = "probability", .cells = best.select(1, 1)});
+  if (!has_many_classes(all.learnt)) add_each(columns, "p_", label_names(all), results.softmax(1));
+}
+
+// Each row's classes, padded with the ignored label.
+at::Tensor chosen_classes(const at::Tensor& scores) {
+  const at::Tensor chosen = scores.gt(0).to(at::kByte);
+  const auto [is_chosen, classes] = chosen.sort(/*stable=*/true, 1, /*descending=*/true);
+  return classes.masked_fill(is_chosen.eq(0), ignored_label).narrow(1, 0, chosen.sum(1).max().item<int64_t>());
 }
 
 Columns label_sets(const Predicted& all) {
   Names chosen;
-  for (const at::Tensor& scores : all.results.unbind(0))
-    chosen.push_back(join(named(label_names(all), scores.gt(0).nonzero()), "|"));
+  for (const at::Tensor& row : (has_many_classes(all.learnt) ? all.results : chosen_classes(all.results)).unbind(0))
+    chosen.push_back(join(named(label_names(all), row.masked_select(row.ge(0))), "|"));
   Columns columns{{.name = "row", .cells = all.data.rows}, {.name = "labels", .cells = std::move(chosen)}};
-  if (all.results.size(1) <= most_probability_columns) add_each(columns, "p_", label_names(all), all.results.sigmoid());
+  if (!has_many_classes(all.learnt)) add_each(columns, "p_", label_names(all), all.results.sigmoid());
   return columns;
 }
 
@@ -57,8 +72,7 @@ Columns tags(const Predicted& all) {
   const at::Tensor places = real.nonzero();
   Columns columns{{.name = "row", .cells = all.data.rows.index_select(0, places.select(1, 0))},
                   {.name = "position", .cells = places.select(1, 1)}};
-  add_likeliest(columns, label_names(all),
-                all.results.flatten(0, 1).index_select(0, real.flatten().nonzero().view(-1)));
+  add_likeliest(columns, all, all.results.flatten(0, 1).index_select(0, real.flatten().nonzero().view(-1)));
   return columns;
 }
 
@@ -90,7 +104,8 @@ Names value_names(const Predicted& all, int64_t count) {
 
 at::Tensor values(const Predicted& all) {
   const at::Tensor flat = all.results.reshape({all.results.size(0), -1});
-  return all.target == Target::inputs ? all.learnt.unscale(flat) : flat;
+  const bool scaled = all.learnt.log1p || !all.learnt.scaling.mean.empty();
+  return all.target == Target::inputs && scaled ? all.learnt.unscale(flat) : flat;
 }
 
 Columns table(const Predicted& all) {
@@ -99,7 +114,7 @@ Columns table(const Predicted& all) {
   if (all.target == Target::label_sets) return label_sets(all);
   Columns columns{{.name = "row", .cells = all.data.rows}};
   if (all.target == Target::classes) {
-    add_likeliest(columns, label_names(all), all.results);
+    add_likeliest(columns, all, all.results);
   } else {
     const at::Tensor numbers = values(all);
     add_each(columns, "", value_names(all, numbers.size(1)), numbers);
@@ -109,9 +124,32 @@ Columns table(const Predicted& all) {
 
 }  // namespace
 
+at::Tensor only_what_is_written(const std::filesystem::path& file, Target target, const Preprocessing& learnt,
+                                const at::Tensor& results) {
+  if (!is_csv(file) || !has_many_classes(learnt)) return results;
+  if (target == Target::label_sets) return chosen_classes(results);
+  if (target != Target::classes && target != Target::tags) return results;
+  const at::Tensor scores = at::isReducedFloatingType(results.scalar_type()) ? results.to(at::kFloat) : results;
+  return likeliest(scores).masked_fill(results.eq(ignored_label).all(-1, /*keepdim=*/true), ignored_label);
+}
+
+void require_place_for(const std::string& output, const std::filesystem::path& file, Target target) {
+  if (is_csv(file) && (ranks_choices(target) || target == Target::tags)) {
+    throw InputError("the model also returns ", quote(output), ", for which this task's CSV file has no place. ",
+                     "Name an --output that ends in .h5.");
+  }
+}
+
 void write_predictions(const std::filesystem::path& file, const Predicted& predicted) {
-  if (lowercase(file.extension().string()) == ".csv") {
-    write_csv(file, table(predicted));
+  if (is_csv(file)) {
+    Columns columns = table(predicted);
+    for (const auto& [name, rows] : predicted.more) {
+      const at::Tensor flat = (rows.is_floating_point() ? rows : rows.to(at::kLong)).reshape({rows.size(0), -1});
+      const bool taken = std::ranges::count(columns, name, &CsvColumn::name) > 0;
+      const std::string stem = taken ? "model_" + name : name;
+      flat.size(1) == 1 ? add_each(columns, "", {stem}, flat) : add_each(columns, stem + '_', {}, flat);
+    }
+    write_csv(file, columns);
     return;
   }
   TensorMap tensors{{"predictions", predicted.target == Target::inputs ? values(predicted) : predicted.results}};
@@ -126,6 +164,9 @@ void write_predictions(const std::filesystem::path& file, const Predicted& predi
     tensors["rows"] = predicted.data.rows;
   }
   if (!label_names(predicted).empty()) texts["label_names"] = label_names(predicted);
+  if (!predicted.more.empty()) tensors.emplace(predicted.name_of_results, tensors.at("predictions"));
+  for (const auto& [name, rows] : predicted.more)
+    tensors[tensors.contains(name) || texts.contains(name) ? "model_" + name : name] = rows;
   write_hdf5(file, tensors, texts);
 }
 

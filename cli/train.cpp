@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <lockstep/cli/ancestry.h>
 #include <lockstep/cli/arguments.h>
 #include <lockstep/cli/data_flags.h>
 #include <lockstep/cli/model_choice.h>
@@ -11,40 +12,6 @@
 
 namespace lockstep::cli {
 namespace {
-
-struct InitialWeights {
-  std::string source;
-  LoadOptions how;
-};
-
-InitialWeights initial_weights(Options& options) {
-  InitialWeights chosen{.source = options.path("init-from")};
-  if (!chosen.source.empty()) {
-    chosen.how = {.partial = options.flag("init-partial"), .strip_prefix = options.text("init-strip-prefix")};
-  }
-  return chosen;
-}
-
-// A whole trained model must see data as it did in training. A part of one starts afresh.
-std::optional<Preprocessing> inherited_preprocessing(World& world, const InitialWeights& initial,
-                                                     const DataOptions& data, Options& options) {
-  if (initial.source.empty() || initial.how.partial) return std::nullopt;
-  const std::string saved =
-      on_main(world, [&] { return read_weights(initial.source).metadata[Preprocessing::metadata_key]; });
-  if (saved.empty()) return std::nullopt;
-  Preprocessing inherited = Preprocessing::from_text(saved);
-  if (!data.label.empty()) inherited.label = data.label;
-  if (!data.inputs.empty()) inherited.inputs = data.inputs;
-  if (!inherited.tokens.empty()) return inherited;
-  const std::string normalize =
-      inherited.per_sample ? "per-sample" : (inherited.scaling.mean.empty() ? "none" : "standard");
-  options.assume("normalize", normalize);
-  if (options.text("normalize") != normalize) {
-    throw InputError(quote(initial.source), " was trained with --normalize ", normalize,
-                     ". Use that, or take its weights alone with --init-partial.");
-  }
-  return inherited;
-}
 
 // Tries each metric on scores of the right shape, so that one that cannot work fails now and not after training.
 void rehearse(const std::vector<Metric>& metrics, const TaskKind& task, int64_t outputs) {
@@ -77,8 +44,9 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   for (const char* key : {"output", "resume", "model-option"}) output.settings.erase(key);
   for (const char* key : {"task", "precision", "normalize"})
     output.identity[concat("--", key)] = output.settings.at(key);
-  output.job_settings = {"backend",  "bucket-size",   "device",  "devices",    "in-memory", "log-level",
-                         "prefetch", "stall-timeout", "threads", "time-limit", "trace"};
+  output.job_settings = {"encoding", "unchecked-model", "backend",   "bucket-size", "device",
+                         "devices",  "in-memory",       "log-level", "prefetch",    "stall-timeout",
+                         "threads",  "time-limit",      "trace"};
   output.identity["--model"] = model.identity();
   if (output.settings.at("reproducible") == "true")
     output.identity["--threads, with --reproducible"] = output.settings.at("threads");
@@ -87,6 +55,16 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
     if (key != "recompute") output.identity[concat("--model-option ", key)] = value;
   }
   output.metadata[Preprocessing::metadata_key] = preprocessing.to_text();
+  if (!model.graph_digest().empty()) output.metadata[ModelChoice::graph_key] = model.graph_digest();
+}
+
+// The first layer's random weights go by the place of each input, so the order is part of the run.
+void print_inputs(const World& world, const std::vector<std::string>& names) {
+  constexpr size_t most = 8;
+  if (names.size() < 2) return;
+  world.print("Inputs:  ", printable(join(std::span(names).first(std::min(most, names.size())))),
+              names.size() > most ? concat(" and ", names.size() - most, " more") : "",
+              ", in this order, which decides their initial weights");
 }
 
 }  // namespace
@@ -96,7 +74,7 @@ void train(Options options, const std::string& program, const std::vector<std::s
   const TaskKind& kind = model_choice.task();
   TrainerOptions trainer_choices = trainer_options(options, kind);
   DataOptions data_choices = data_options(options, kind);
-  const InitialWeights initial = initial_weights(options);
+  const InitialWeights initial(options);
   const WorldOptions world_choices = world_options(options);
   const Level level = console_level(options);
   const auto predictions = options.choice<Predictions>(
@@ -109,29 +87,33 @@ void train(Options options, const std::string& program, const std::vector<std::s
   if (tf32 && !world.device().is_cuda()) throw InputError("--tf32 is for GPUs, and this job runs on CPUs. Drop it.");
   allow_tf32(tf32);
   set_console_level(world.is_main() ? level : Level::error);  // Every node reads the data, and would warn alike.
+  Ancestry ancestry(world, initial, trainer_choices.output);
+  ancestry.keep_settings(options);
+  trainer_choices = trainer_options(options, kind);
   model_choice.ask_of(data_choices);
-  data_choices.preprocessing = inherited_preprocessing(world, initial, data_choices, options);
+  ancestry.hand_down(data_choices, options);
   const Data data = load_data(world, data_choices);
   set_console_level(level);
 
   world.seed(derive_seed(trainer_choices.loader.seed, Stream::model));
-  const Model model = model_choice.build(data.preprocessing);
+  const Model model = model_choice.build(world, data, trainer_choices);
   const ModelShape shape = model_choice.shape(data.preprocessing);
   rehearse(trainer_choices.metrics, kind, shape.outputs);
   const std::unique_ptr<Task> task = make_task(model, kind.target);
   model_choice.fit_to(world, data, *task, trainer_choices);
+  if (!ancestry.resumes()) model_choice.refuse_doubtful(data, trainer_choices);
   trainer_choices.optimizer.share_weights = model.leaves_weights_alone;
   trainer_choices.evaluation.write_predictions = writes_predictions(world, predictions, data, shape);
+  trainer_choices.output.metadata = ancestry.metadata();
   record_settings(options, model_choice, data.preprocessing, trainer_choices.output);
   trainer_choices.output.resume_command = [&](const std::filesystem::path& output) {
     return resume_command(program, words, world.size(), output);
   };
 
   Trainer trainer(world, *task, std::move(trainer_choices));
-  if (!initial.source.empty()) {
-    world.print("Weights: ", load_weights(world, task->weights(), initial.source, initial.how).summary());
-  }
+  ancestry.load_initial_weights(task->weights());
   world.print("Data:    ", describe_data(data, kind));
+  if (options.given("train") && kind.target != Target::next_item) print_inputs(world, data.preprocessing.inputs);
   trainer.fit(data.train, data.valid, data.test);
 }
 

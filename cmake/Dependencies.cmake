@@ -24,6 +24,8 @@ find_library(xxHash_LIBRARY xxhash REQUIRED)
 # libzip's own CMake package fails unless its command-line tools are installed too.
 find_path(libzip_INCLUDE_DIR zip.h REQUIRED)
 find_library(libzip_LIBRARY zip REQUIRED)
+find_path(utf8proc_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(utf8proc_LIBRARY utf8proc REQUIRED)
 
 # yaml-cpp's target gained its namespace in 0.8.
 if(NOT TARGET yaml-cpp::yaml-cpp)

@@ -60,7 +60,7 @@ void Communicator::use_cpu_backend() {
 }
 
 void Communicator::fall_back_to_messages(const std::string& reason) {
-  constexpr std::string_view remedy = "Enlarge /dev/shm (docker run --shm-size)";
+  constexpr std::string_view remedy = "Give them one /dev/shm that is large enough (docker run --shm-size)";
   if (transport_ == Transport::shared_memory) throw InputError(reason, ". ", remedy, ", or use --backend mpi.");
   static std::atomic_flag told;
   if (world_.is_main() && !told.test_and_set()) {

@@ -11,9 +11,6 @@ namespace {
 std::string pack(const std::vector<Rows>& blocks) {
   std::string bytes;
   for (const Rows& block : blocks) {
-    if (!block.values.defined() || block.values.dim() == 0) {
-      throw Error("gather_for_metrics needs one row for each sample, but got a scalar or nothing");
-    }
     const at::Tensor values = block.values.detach().cpu().contiguous();
     std::vector<int64_t> header{block.position, static_cast<int64_t>(values.scalar_type()), values.dim()};
     header.insert(header.end(), values.sizes().begin(), values.sizes().end());
@@ -41,8 +38,16 @@ void unpack(std::string_view bytes, std::vector<Rows>& blocks) {
 }
 
 std::vector<Rows> gather_in_order(World& world, const std::vector<Rows>& mine, std::optional<int> root) {
+  // Rows that no other rank needs are not copied.
+  const bool stay_here = world.size() == 1 || root == world.rank();
   std::vector<Rows> blocks;
-  for (const std::string& bytes : gather_bytes(world, pack(mine), root)) unpack(bytes, blocks);
+  for (const auto& [position, values] : mine) {
+    if (!values.defined() || values.dim() == 0)
+      throw Error("gather_for_metrics needs one row for each sample, but got a scalar or nothing");
+    if (stay_here && values.size(0) > 0) blocks.push_back({.position = position, .values = values.detach().cpu()});
+  }
+  for (std::string& bytes : gather_bytes(world, stay_here ? "" : pack(mine), root))
+    unpack(std::exchange(bytes, {}), blocks);
   std::ranges::sort(blocks, {}, &Rows::position);
   for (size_t i = 1; i < blocks.size(); ++i) {
     if (blocks[i].position < blocks[i - 1].position + blocks[i - 1].values.size(0)) {
@@ -84,7 +89,7 @@ at::Tensor gather_for_metrics(World& world, const std::vector<Rows>& mine, const
 std::vector<at::Tensor> gather_ragged(World& world, const std::vector<Rows>& mine) {
   std::vector<at::Tensor> rows;
   for (const Rows& block : gather_in_order(world, mine, std::nullopt)) {
-    for (const at::Tensor& row : block.values.unbind(0)) rows.push_back(row);
+    for (const at::Tensor& row : block.values.clone().unbind(0)) rows.push_back(row);
   }
   return rows;
 }

@@ -8,6 +8,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   preprocessing.cpp
   recorded_run.cpp
   safetensors.cpp
+  saved_run.cpp
   sampler.cpp
   state.cpp
   tensorboard.cpp
@@ -28,6 +29,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/hdf5.cpp
   detail/hdf5_dataset.cpp
   detail/hdf5_handles.cpp
+  detail/log_journal.cpp
   detail/manifest.cpp
   detail/prefetcher.cpp
   detail/progress_log.cpp
@@ -42,6 +44,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   formats/csv_layout.cpp
   formats/data_file.cpp
   formats/hdf5_file.cpp
+  formats/id_columns.cpp
   formats/idx.cpp
   formats/json.cpp
   formats/json_records.cpp
@@ -62,6 +65,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   preparation/hold_out.cpp
   preparation/inputs.cpp
   preparation/labels.cpp
+  preparation/overlap.cpp
   preparation/plan.cpp
   preparation/samples.cpp
   preparation/scaling.cpp
@@ -71,10 +75,11 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   preparation/tokens.cpp)
 lockstep_embed(lockstep_io lockstep::detail::digits_csv lockstep/io/formats/formats.h digits/digits.csv)
 lockstep_vectorise(preparation/scaling.cpp)
-target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${xxHash_INCLUDE_DIR})
+target_include_directories(lockstep_io SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS} ${libzip_INCLUDE_DIR} ${utf8proc_INCLUDE_DIR}
+                           ${xxHash_INCLUDE_DIR})
 # HDF5 2 exports definitions that would rule out the precompiled header, and that its headers do not need.
 target_link_libraries(lockstep_io
   PUBLIC lockstep_collectives
-  PRIVATE $<LINK_ONLY:HDF5::HDF5> $<LINK_ONLY:Iconv::Iconv> ${libzip_LIBRARY} ${xxHash_LIBRARY} Boost::headers
-          nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
+  PRIVATE $<LINK_ONLY:HDF5::HDF5> $<LINK_ONLY:Iconv::Iconv> ${libzip_LIBRARY} ${utf8proc_LIBRARY} ${xxHash_LIBRARY}
+          Boost::headers nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
 set_source_files_properties(inspection.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

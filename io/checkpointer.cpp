@@ -36,6 +36,7 @@ struct Checkpointer::Parts {
   Settings settings;
   std::optional<int64_t> spared;
   std::shared_ptr<std::atomic<double>> last_save_seconds = std::make_shared<std::atomic<double>>(0);
+  std::shared_ptr<std::atomic<bool>> saving = std::make_shared<std::atomic<bool>>(false);
   detail::Worker worker;
 
   void add(Part part) {
@@ -76,13 +77,14 @@ Checkpointer::Checkpointer(World& world, CheckpointOptions options) : parts_(new
   if (options.keep && *options.keep < 1) throw InputError("--keep must be at least 1, or all");
   if (options.shard_bytes < 1) throw InputError("--shard-size must be at least 1 byte");
   const SlowPhase phase("claiming the checkpoint folder");
+  detail::CheckpointFolder folder(options.folder);
   on_main(world, [&] {
     parts_->claim.emplace(options.folder);
-    detail::CheckpointFolder(options.folder).tidy();
+    folder.tidy();
   });
   parts_->writer = std::make_shared<detail::CheckpointWriter>(
       detail::CheckpointWriter{.comm = world.state().all.duplicate(),
-                               .folder = detail::CheckpointFolder(std::move(options.folder)),
+                               .folder = std::move(folder),
                                .shard_bytes = static_cast<size_t>(options.shard_bytes),
                                .keep = options.keep});
 }
@@ -132,28 +134,32 @@ int64_t Checkpointer::restore(const std::filesystem::path& checkpoint) {
   return parts_->restore([&] { return detail::locate_checkpoint(checkpoint); }).value_or(0);
 }
 
-void Checkpointer::save(int64_t step) {
+void Checkpointer::save(int64_t step, Interim interim) {
   if (step < 0) throw Error("a checkpoint's step must not be negative, but is ", step);
   wait();
   World& world = parts_->world;
   const SlowPhase phase("taking a snapshot");
   const double started = detail::now_seconds();
-  auto snapshot = std::make_shared<detail::Snapshot>(detail::Snapshot{
-      .rank = world.rank(), .ranks = world.size(), .manifest = {.step = step, .settings = parts_->settings}});
+  auto snapshot = std::make_shared<detail::Snapshot>(
+      detail::Snapshot{.rank = world.rank(),
+                       .ranks = world.size(),
+                       .manifest = {.step = step, .settings = parts_->settings, .interim = interim == Interim::yes}});
   if (const auto last = std::exchange(parts_->last_snapshot, snapshot)) snapshot->used_pieces = std::move(last->pieces);
   StateWriter state(*snapshot, "");
   for (const Parts::Part& part : parts_->added) part.save(state);
   snapshot->used_pieces.clear();
-  parts_->worker.submit(
-      [writer = parts_->writer, snapshot, spared = parts_->spared, started, seconds = parts_->last_save_seconds] {
-        try {
-          writer->write(*snapshot, spared);
-          *seconds = detail::now_seconds() - started;
-        } catch (const std::exception&) {
-          World::flags().raise(Flag::save_failed);
-          throw;
-        }
-      });
+  *parts_->saving = true;
+  parts_->worker.submit([writer = parts_->writer, snapshot, spared = parts_->spared, started,
+                         seconds = parts_->last_save_seconds, saving = parts_->saving] {
+    try {
+      writer->write(*snapshot, spared);
+      *seconds = detail::now_seconds() - started;
+      *saving = false;
+    } catch (const std::exception&) {
+      World::flags().raise(Flag::save_failed);
+      throw;
+    }
+  });
 }
 
 void Checkpointer::wait() {
@@ -162,6 +168,8 @@ void Checkpointer::wait() {
   const detail::InCollective activity("saving a checkpoint");
   parts_->worker.wait();
 }
+
+bool Checkpointer::is_saving() const { return *parts_->saving; }
 
 double Checkpointer::last_save_seconds() const { return *parts_->last_save_seconds; }
 

@@ -22,6 +22,9 @@ struct CheckpointOptions {
   int64_t shard_bytes = int64_t{1} << 30;
 };
 
+/// An interim checkpoint does not count towards `keep`, and is removed once there is a newer one.
+enum class Interim : uint8_t { no, yes };
+
 /// Saves and restores named parts of a program. Every call is collective. The parts must outlive it.
 class Checkpointer {
  public:
@@ -45,9 +48,11 @@ class Checkpointer {
   int64_t restore(const std::filesystem::path& checkpoint);
 
   /// Copies the state and returns; the files are written in the background. Waits for the save before, if need be.
-  void save(int64_t step);
+  void save(int64_t step, Interim interim = Interim::no);
   /// Returns when the last save is on the disk. If it failed, throws on every rank.
   void wait();
+  /// Whether a save is still on its way to the disk. Not collective.
+  bool is_saving() const;
   /// How long the last save that has ended took to reach the disk; 0 before the first. Not collective.
   double last_save_seconds() const;
 

@@ -27,7 +27,8 @@ Data load_data(World& world, const DataOptions& options) {
   return {.train = detail::make_samples(std::move(plan.train), learnt),
           .valid = detail::make_samples(std::move(plan.valid), learnt),
           .test = detail::make_samples(std::move(plan.test), learnt),
-          .preprocessing = learnt};
+          .preprocessing = learnt,
+          .largest_rows = std::move(plan.largest_rows)};
 }
 
 Unlabelled load_unlabelled(World& world, const DataOptions& options) {

@@ -32,6 +32,9 @@ enum class Missing : uint8_t { refuse, drop_row, zero };
 /// `per_sample` standardises each sample along its last dimension, as suits recordings whose offset drifts.
 enum class Normalize : uint8_t { standard, per_sample, none };
 
+/// What labels such as `cat` and `Cat` are.
+enum class LabelCase : uint8_t { refuse, one_class, two_classes };
+
 /// Which rows of the training file are set aside. Fractions are of the whole file.
 struct HoldOut {
   enum class Method : uint8_t { random, every_nth, tail, group };
@@ -65,6 +68,14 @@ struct ModelNeeds {
   /// It came with a tokenizer, so text is not cut into tokens unasked.
   bool has_own_tokens = false;
   std::optional<int64_t> pad_token;
+  /// It can tell padding from values. Otherwise rows of different lengths are refused, unless a pad token is named.
+  bool knows_padding = true;
+  /// The names of its classes, in the order of its scores.
+  std::vector<std::string> class_names;
+  /// Its own loss is no cross-entropy, and takes whole-number labels as the file has them.
+  bool takes_labels_as_written = false;
+  /// The label that its own cross-entropy ignores. If that is no class, a file may have it in place of -100.
+  int64_t ignore_index = ignored_label;
   /// A file's padding is not trimmed, and its mask reaches the batch as `input/attention_mask`.
   bool keeps_padding = false;
   /// The field that becomes `x`, if the file has it.
@@ -80,8 +91,14 @@ struct DataOptions {
   HoldOut hold_out;
   /// By default `label`, `labels` or `y`. Values and label sets take several, separated by commas.
   std::string label;
-  /// By default `x`, or all other columns. For `next_item`, the user, the item and the time.
+  LabelCase label_case = LabelCase::refuse;
+  /// By default `x`, or all other columns; then one that may be an id is refused. For `next_item`, the user, the item
+  /// and the time.
   std::vector<std::string> inputs;
+  /// All other columns are inputs, whether or not they look like ids.
+  bool all_inputs = false;
+  /// Fields that are no inputs.
+  std::vector<std::string> ignored;
   Target target = Target::classes;
   ModelNeeds needs;
   /// By default one more than the highest label, or token id, in the training file.
@@ -97,17 +114,23 @@ struct DataOptions {
   /// Takes log(1 + x) before scaling, as suits counts.
   bool log1p = false;
   Normalize normalize = Normalize::standard;
+  /// Fits Preprocessing::target_scaling, which a built-in model heeds. `y` then comes in fp64, in the file's units.
+  bool scale_targets = false;
   at::ScalarType type = at::kFloat;
   /// A field with more bytes than this stays in its file, where the format allows, and is read as needed.
   int64_t in_memory_bytes = int64_t{256} << 20;
   /// A trained model's, to use in place of fitting anew.
   std::optional<Preprocessing> preprocessing;
+  /// That of weights of which only some are taken. Its scaling and its tokens' ids are kept where the data allows.
+  std::optional<Preprocessing> starting_from;
 };
 
 struct Data {
   /// The last two are null where there are no such rows.
   std::shared_ptr<const Dataset> train, valid, test;
   Preprocessing preprocessing;
+  /// For a message about memory: which rows decide the longest length and the highest token id.
+  std::string largest_rows;
 };
 
 /// Each node's first rank reads the files, and its ranks share what is kept in memory. Collective.

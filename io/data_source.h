@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace lockstep {
@@ -23,6 +24,10 @@ struct ReadOptions {
   std::optional<char> decimal_mark;
   /// Whether a CSV file's first row names the columns. Without one they are 1, 2, 3 and so on, and the last `label`.
   std::optional<bool> header;
+  /// Whether a quotation mark at the start of a CSV file's cell quotes it, or is part of its text.
+  std::optional<bool> quoting;
+  /// Of text with no byte-order mark, by a name that iconv knows. By default UTF-8.
+  std::string encoding;
 };
 
 }  // namespace lockstep

@@ -127,10 +127,6 @@ Loader::Loader(World& world, std::shared_ptr<const Dataset> data, LoaderOptions 
     throw InputError("--batch-size ", batch_size_, " is more than --global-batch ", global_batch_,
                      ". Lower the first or raise the second.");
   }
-  if (updates_per_epoch() == 0) {
-    throw InputError("--drop-last leaves nothing of ", counted(samples_per_epoch(), "sample"),
-                     " with a global batch of ", global_batch_, ". Use a smaller batch.");
-  }
 }
 
 Loader::~Loader() = default;
@@ -140,6 +136,11 @@ int64_t Loader::batch_size() const { return batch_size_; }
 int64_t Loader::global_batch() const { return global_batch_; }
 
 int64_t Loader::updates_per_epoch() const {
+  // Not in the constructor, since a resume may bring a smaller global batch.
+  if (options_.drop_last && samples_per_epoch() < global_batch_) {
+    throw InputError("--drop-last leaves nothing of ", counted(samples_per_epoch(), "sample"),
+                     " with a global batch of ", global_batch_, ". Use a smaller batch.");
+  }
   return options_.drop_last ? samples_per_epoch() / global_batch_ : at::ceil_div(samples_per_epoch(), global_batch_);
 }
 
@@ -195,7 +196,25 @@ const std::string& Loader::fingerprint() const {
   return *fingerprint_;
 }
 
+// Those of one round of micro-batches, if batch norm is synced; otherwise 0.
+int64_t Loader::samples_that_meet() const {
+  return world_.state().communicating_forwards > 0 ? std::min(global_batch_, batch_size_ * world_.size()) : 0;
+}
+
+// On another rank count, the micro-batch changes so that synced batch norm covers the same samples.
+void Loader::keep_samples_together(const StateReader& state) {
+  const int64_t saved = state.has("samples that meet") ? state.integer("samples that meet") : 0;
+  if (saved == 0 || samples_that_meet() == 0 || saved == samples_that_meet()) return;
+  if (options_.batch_size || (saved != global_batch_ && saved % world_.size() != 0)) {
+    throw InputError("cannot resume from ", quote(state.path().string()), ": its synced batch norm covered ",
+                     counted(saved, "sample"), ", and on ", counted(world_.size(), "rank"), " it would cover ",
+                     samples_that_meet(), ". Drop --batch-size and use a rank count that divides ", saved, ".");
+  }
+  batch_size_ = at::ceil_div<int64_t>(saved, world_.size());
+}
+
 void Loader::save(StateWriter& state) const {
+  state.put("samples that meet", samples_that_meet());
   state.put("updates", updates_done_);
   state.put("batch-size", batch_size_);
   state.put("global-batch", global_batch_);
@@ -225,11 +244,10 @@ void Loader::load(StateReader& state) {
     state.refuse("--global-batch", saved_global, global_batch_);
   if (other_accumulate)
     state.refuse("the global batch", saved_global, *options_.accumulate * saved_batch * world_.size());
-  if (saved_global != global_batch_ || saved_batch != batch_size_) {
-    world_.print("Keeping the checkpoint's global batch of ", saved_global, " in micro-batches of ", saved_batch, ".");
-  }
-  batch_size_ = saved_batch;
-  global_batch_ = saved_global;
+  const std::pair asked(std::exchange(global_batch_, saved_global), std::exchange(batch_size_, saved_batch));
+  keep_samples_together(state);
+  if (asked != std::pair(global_batch_, batch_size_))
+    world_.print("Keeping the checkpoint's global batch of ", global_batch_, " in micro-batches of ", batch_size_, ".");
   updates_done_ = state.integer("updates");
   prefetcher_.reset();
 }

@@ -71,6 +71,8 @@ class Loader final : public Stateful {
 
  private:
   const std::string& fingerprint() const;
+  int64_t samples_that_meet() const;
+  void keep_samples_together(const StateReader& state);
 
   World& world_;
   std::shared_ptr<const Dataset> data_;

@@ -59,6 +59,7 @@ void write_csv(const std::filesystem::path& path, const std::vector<CsvColumn>& 
       block.back() = '\n';
       if (block.size() > block_bytes || row + 1 == rows) file.append(std::exchange(block, {}));
     }
+    file.close();
   });
 }
 

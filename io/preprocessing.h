@@ -20,6 +20,13 @@ struct Preprocessing {
   static constexpr int64_t padding_token = 0;
   static constexpr int64_t unknown_token = 1;
 
+  /// Of the rules by which files are read. Weights keep the one that they were trained under, and those that name none
+  /// have 0. There, inputs are rounded before they are scaled, text is not normalised, a string is read like a cell of
+  /// a table, a regression target of -100 does not count, and long rows are cut and short ones padded unasked.
+  int64_t revision = newest_revision;
+  static constexpr int64_t newest_revision = 1;
+
+  /// In the order in which the model takes them.
   std::vector<std::string> inputs;
   std::string label;
   /// For sequences it starts with the longest length.
@@ -29,9 +36,15 @@ struct Preprocessing {
   bool log1p = false;
   bool per_sample = false;
   Scaling scaling;
+  /// Of each regression target. The model learns scaled values, and gives them back in the file's units.
+  Scaling target_scaling;
 
   /// The longest sequence; 0 if the samples are no sequences.
   int64_t max_length = 0;
+  /// That length was asked for, so longer rows are cut.
+  bool cuts_rows = false;
+  /// Users come back to items, so those that they have seen are ranked too.
+  bool ranks_seen_items = false;
   /// `characters`, `words`, `kmer:K`, `items` or `ids`; empty for numbers.
   std::string tokens;
   /// Each token's text, by its id. Empty for `ids`.
@@ -43,6 +56,7 @@ struct Preprocessing {
   int64_t outputs = 0;
   /// Empty where the labels are class indices.
   std::vector<std::string> class_names;
+  bool ignores_label_case = false;
 
   /// Takes flat samples back to the units of the file, as far as that can be done: `per_sample` cannot be undone.
   at::Tensor unscale(const at::Tensor& samples) const;

@@ -27,7 +27,8 @@ struct Record {
 
 /// Whether a line of the log has this key for a purpose of its own, so that no metric or part of a loss may take it.
 inline bool is_reserved_score(std::string_view name) {
-  constexpr std::array reserved{"split", "step", "epoch", "samples", "loss", "lr", "grad_norm", "loss_scale"};
+  constexpr std::array reserved{"split", "step", "epoch",     "samples",   "also_in_training",
+                                "loss",  "lr",   "grad_norm", "loss_scale"};
   return std::ranges::find(reserved, name) != reserved.end();
 }
 

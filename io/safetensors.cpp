@@ -104,6 +104,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensorFile&
       const at::Tensor plain = values.detach().cpu().contiguous();
       file.append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
     }
+    file.close();
   });
 }
 

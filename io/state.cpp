@@ -86,6 +86,8 @@ void StateReader::read_part(const std::string& name, Stateful& part) const {
   part.load(own);
 }
 
+const std::filesystem::path& StateReader::path() const { return checkpoint_->path; }
+
 bool StateReader::has(const std::string& name) const {
   const detail::Manifest& manifest = checkpoint_->manifest;
   return manifest.values.contains(prefix_ + name) || manifest.tensors.contains(prefix_ + name);

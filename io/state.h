@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -58,6 +59,8 @@ class StateReader {
 
   StateReader section(const std::string& name) const { return {*checkpoint_, prefix_ + name + '/'}; }
 
+  /// The checkpoint's folder, as rank 0 sees it.
+  const std::filesystem::path& path() const;
   bool has(const std::string& name) const;
   std::vector<std::string> tensor_names() const;
 

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-/// A text file, gzipped or not, as UTF-8. It may be UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+/// A text file, gzipped or not, as UTF-8. It must be UTF-8, or start with a byte-order mark.
 /// Every line of the result ends in a line feed alone.
 std::string read_text_file(const std::filesystem::path& path);
 

@@ -23,10 +23,21 @@ std::vector<int64_t> image_shape(ModelOptions& options, const std::vector<int64_
   return shape;
 }
 
+ModelSize size_of_cnn(std::vector<int64_t> map, ModelOptions& options, int64_t outputs) {
+  ModelSize size;
+  for (const int64_t channels : options.sizes("channels", "32,64")) {
+    size.parameters += static_cast<double>((9 * map[0]) + 1) * static_cast<double>(channels);
+    size.activations += 2 * static_cast<double>(channels) * static_cast<double>(map[1] * map[2]);
+    map = {channels, map[1] / 2, map[2] / 2};
+  }
+  return Perceptron::measure(c10::multiply_integers(map), options.sizes("hidden", "128"), outputs, size);
+}
+
 /// Blocks of a 3 x 3 convolution, an optional batch norm, ReLU and 2 x 2 max pooling; then a perceptron.
 class Cnn final : public Perceptron {
  public:
   Cnn(ModelOptions& options, const ModelShape& shape) : image_(image_shape(options, shape.sample)) {
+    shape.require_room(size_of_cnn(image_, options, shape.outputs));
     const bool normalised = options.flag("batch-norm", false);
     torch::nn::ModuleList convolutions = register_module("convolutions", torch::nn::ModuleList());
     torch::nn::ModuleList norms = register_module("norms", torch::nn::ModuleList());

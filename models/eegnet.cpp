@@ -28,6 +28,11 @@ class EegNet final : public nn::Module {
     }
     const int64_t filters = options.size("filters", 8);
     const int64_t maps = filters * options.size("depth", 2);
+    const auto times = [](auto... factors) { return (static_cast<double>(factors) * ...); };
+    shape.require_room({.parameters = times(filters, options.size("kernel", 64)) +
+                                      times(maps, sample[0] + separable_kernel + maps) +
+                                      times(maps, sample[1] / first_pool / second_pool_, shape.outputs),
+                        .activations = times(3, filters, sample[0], sample[1]) + times(4, maps, sample[1])});
     const auto convolution = [this](const char* name, nn::Conv2dOptions how) {
       return register_module(name, nn::Conv2d(how.bias(false)));
     };

@@ -32,6 +32,8 @@ struct ExportedTensor {
   std::vector<Size> sizes;
   /// For token ids: the rows of the embedding that they are looked up in.
   std::optional<int64_t> vocabulary;
+  /// For a scalar output that comes from one mean cross-entropy: the label which that ignores.
+  std::optional<int64_t> ignore_index;
 
   /// "int64 [any, 1 to 512]".
   std::string describe() const;
@@ -48,6 +50,8 @@ struct ExportedFacts {
   int64_t parameters = 0;
   /// The id that its configuration pads with.
   std::optional<int64_t> pad_token;
+  /// Its configuration's names for the classes, in the order of its scores.
+  std::vector<std::string> class_names;
   /// The names of each weight that has several.
   std::vector<std::vector<std::string>> ties;
   /// Each says why the model cannot be run at all.
@@ -58,11 +62,20 @@ struct ExportedFacts {
   /// It has a graph for evaluation, and was compared with eager mode when it was exported.
   bool from_companion = false;
   bool writes_parameters = false;
+  /// Training changes a buffer that is no batch norm's.
+  bool writes_buffers = false;
+  bool has_cross_entropy = false;
+  bool evaluation_is_random = false;
   bool has_batch_norm = false;
   bool had_sync_batch_norm = false;
   /// Of the graph and the weights.
   std::string digest;
+  /// Of the graphs and their constants alone.
+  std::string graph_digest;
 };
+
+/// For an output with an `ignore_index`, forward also returns what its mean divides by, under this name.
+inline std::string divisor_of(const std::string& output) { return output + "/divisor"; }
 
 /// Reads an archive without refusing what is unsupported. A damaged one is an InputError.
 ExportedFacts inspect_exported(const std::filesystem::path& archive);

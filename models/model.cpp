@@ -2,6 +2,7 @@
 
 #include <lockstep/models/detail/built_in.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep {
 namespace {
@@ -22,11 +23,34 @@ Maker maker_of(const std::string& name) {
   throw InputError("--model: ", unknown_name("model", name, names), " An exported model's name ends in .pt2.");
 }
 
+// In fp64, since fp32 cannot tell apart targets that lie close together and far from zero.
+void give_scores_in_file_units(Model& model, const ModelShape& shape) {
+  const auto for_each_output = [&](const std::vector<double>& values) {
+    return at::tensor(values, at::kDouble).repeat_interleave(shape.outputs / std::ssize(values));
+  };
+  model.target_deviations = for_each_output(shape.target_scaling.deviation);
+  model.forward = [scaled = std::move(model.forward),
+                   units = at::stack({for_each_output(shape.target_scaling.mean), model.target_deviations})](
+                      const Batch& batch) mutable {
+    ModelOutput output = scaled(batch);
+    units = units.to(output.scores.device());
+    output.scores = (output.scores.to(at::kDouble) * units[1]) + units[0];
+    return output;
+  };
+}
+
 }  // namespace
 
+void ModelShape::require_room_for_weights(const ModelSize& size) {
+  require_memory(4 * size.parameters, "the model's weights", "Choose smaller options.");
+}
+
 ModelShape ModelShape::of(const Preprocessing& learnt, Target target) {
-  return {
-      .sample = learnt.sample_shape, .outputs = learnt.outputs, .vocabulary = learnt.vocabulary_size, .target = target};
+  return {.sample = learnt.sample_shape,
+          .outputs = learnt.outputs,
+          .vocabulary = learnt.vocabulary_size,
+          .target = target,
+          .target_scaling = learnt.target_scaling};
 }
 
 bool ModelShape::scores_each_token() const {
@@ -51,6 +75,7 @@ Model make_model(const std::string& name, ModelOptions& options, const ModelShap
   needs_of_model(name, shape.target);
   Model model = maker_of(name)(options, shape);
   options.refuse_unknown(name);
+  if (!shape.target_scaling.mean.empty()) give_scores_in_file_units(model, shape);
   return model;
 }
 

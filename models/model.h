@@ -25,6 +25,8 @@ struct ModelOutput {
   at::Tensor auxiliary_loss;
   /// More scalars to log.
   TensorMap parts;
+  /// Other results with a row for each sample, which `train predict` writes beside the scores.
+  TensorMap more;
 };
 
 /// A module, and how to run it on a batch.
@@ -35,6 +37,17 @@ struct Model {
   bool leaves_weights_alone = false;
   /// Its loss scores each token against the label of the next, as a causal language model of Transformers does.
   bool shifts_labels = false;
+  /// It has batch norm that is no module of LibTorch's.
+  bool has_batch_norm = false;
+  /// It learns scaled targets, and its scores are in the file's units. Errors count in units of these deviations.
+  at::Tensor target_deviations;
+};
+
+/// In numbers, not bytes.
+struct ModelSize {
+  double parameters = 0;
+  /// What a training pass holds for one sample of the longest length.
+  double activations = 0;
 };
 
 /// What the data asks of a model.
@@ -45,7 +58,11 @@ struct ModelShape {
   /// Above 0, the inputs are token ids below this.
   int64_t vocabulary = 0;
   Target target = Target::classes;
+  Scaling target_scaling;
+  /// Is given a model's size before any of it is allocated, and throws if that is too much.
+  std::function<void(const ModelSize&)> require_room = require_room_for_weights;
 
+  static void require_room_for_weights(const ModelSize& size);
   static ModelShape of(const Preprocessing& learnt, Target target);
   bool scores_each_token() const;
 };

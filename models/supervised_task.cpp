@@ -9,22 +9,29 @@ namespace lockstep {
 namespace {
 
 // On the host, so that a GPU is not waited for.
-double counted_targets(const at::Tensor& targets) { return targets.ne(ignored_label).sum().item<double>(); }
+double counted_labels(const at::Tensor& labels) { return labels.ne(ignored_label).sum().item<double>(); }
+
+double counted_targets(const at::Tensor& targets) {
+  if (!targets.is_floating_point()) return counted_labels(targets);
+  return static_cast<double>(targets.numel() - targets.isnan().sum().item<int64_t>());
+}
 
 }  // namespace
 
 Loss cross_entropy(const at::Tensor& scores, const at::Tensor& targets) {
   const at::Tensor labels = targets.to(scores.device(), targets.scalar_type(), /*non_blocking=*/true);
   const bool per_token = scores.dim() > 2;
-  return {.value =
-              at::cross_entropy_loss(per_token ? scores.flatten(0, -2) : scores, per_token ? labels.flatten() : labels),
-          .weight = counted_targets(targets)};
+  // On a GPU, autocast would leave the softmax in bf16.
+  const at::Tensor wide = at::isReducedFloatingType(scores.scalar_type()) ? scores.to(at::kFloat) : scores;
+  return {
+      .value = at::cross_entropy_loss(per_token ? wide.flatten(0, -2) : wide, per_token ? labels.flatten() : labels),
+      .weight = counted_labels(targets)};
 }
 
 Loss binary_cross_entropy(const at::Tensor& scores, const at::Tensor& targets) {
   const at::Tensor marks = targets.to(scores.device(), targets.scalar_type(), /*non_blocking=*/true);
   const at::Tensor known = marks.ne(ignored_label).to(marks.scalar_type());
-  const double count = counted_targets(targets);
+  const double count = counted_labels(targets);
   const at::Tensor sum = at::binary_cross_entropy_with_logits(scores, marks * known, known, {}, at::Reduction::Sum);
   return {.value = sum / std::max(count, 1.0), .weight = count};
 }
@@ -34,7 +41,7 @@ Loss squared_error(const at::Tensor& scores, const at::Tensor& targets) {
       targets.to(scores.device(), targets.scalar_type(), /*non_blocking=*/true).view(scores.sizes());
   const double count = counted_targets(targets);
   if (count == static_cast<double>(targets.numel())) return {.value = at::mse_loss(scores, values), .weight = count};
-  return {.value = (scores - values).masked_fill(values.eq(ignored_label), 0).square().sum() / std::max(count, 1.0),
+  return {.value = (scores - values).masked_fill(values.isnan(), 0).square().sum() / std::max(count, 1.0),
           .weight = count};
 }
 

@@ -5,13 +5,14 @@
 
 namespace lockstep {
 
-/// A loss from scores and the targets `y`, which are on the CPU. Targets of -100 do not count.
+/// A loss from scores and the targets `y`, which are on the CPU. Class labels of -100 do not count.
 using Objective = std::function<Loss(const at::Tensor& scores, const at::Tensor& targets)>;
 
 /// The classes are the scores' last dimension. The weight is the count of labels.
 Loss cross_entropy(const at::Tensor& scores, const at::Tensor& targets);
 /// The scores are logits, and the targets from 0 to 1 in the same shape.
 Loss binary_cross_entropy(const at::Tensor& scores, const at::Tensor& targets);
+/// A target of NaN does not count.
 Loss squared_error(const at::Tensor& scores, const at::Tensor& targets);
 
 /// Trains one model on batches with targets `y`. The loss is the model's own if it has one, and otherwise the
@@ -23,6 +24,7 @@ class SupervisedTask : public Task {
   Loss training_step(const MicroBatch& micro) override;
   Evaluation evaluation_step(const MicroBatch& micro) override;
   at::Tensor prediction_step(const MicroBatch& micro) override;
+  bool has_batch_norm() const override { return model_.has_batch_norm || Task::has_batch_norm(); }
 
  private:
   Loss loss_of(ModelOutput output, const MicroBatch& micro) const;

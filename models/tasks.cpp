@@ -30,6 +30,15 @@ at::Tensor likeliest(const at::Tensor& scores, int64_t choices) {
   return at::stack({ids.to(at::kDouble), probabilities}, 1);
 }
 
+Objective squared_error_in(at::Tensor deviations) {
+  if (!deviations.defined()) return squared_error;
+  return [on_host = deviations, on_device = std::move(deviations)](const at::Tensor& scores,
+                                                                   const at::Tensor& targets) mutable {
+    on_device = on_device.to(scores.device());
+    return squared_error(scores / on_device, targets.view(scores.sizes()) / on_host);
+  };
+}
+
 class TagTask final : public SupervisedTask {
  public:
   explicit TagTask(const Model& model) : SupervisedTask(model, cross_entropy) {}
@@ -75,6 +84,8 @@ class NextItemTask final : public Task {
     return likeliest(unseen(last_scores(model_, micro), micro), choices_);
   }
 
+  bool has_batch_norm() const override { return model_.has_batch_norm || Task::has_batch_norm(); }
+
  private:
   static at::Tensor unseen(const at::Tensor& scores, const MicroBatch& micro) {
     at::Tensor ranked = scores.scatter(1, micro["seen"], never);
@@ -100,7 +111,7 @@ std::unique_ptr<Task> make_task(Model model, Target target, int64_t choices) {
       return std::make_unique<SupervisedTask>(std::move(model), binary_cross_entropy);
     case Target::values:
     case Target::inputs:
-      return std::make_unique<SupervisedTask>(std::move(model), squared_error);
+      return std::make_unique<SupervisedTask>(model, squared_error_in(model.target_deviations));
     default:
       return std::make_unique<SupervisedTask>(std::move(model), cross_entropy);
   }

@@ -88,6 +88,21 @@ class Block final : public nn::Module {
   nn::Linear qkv_{nullptr}, mix_{nullptr}, up_{nullptr}, down_{nullptr};
 };
 
+ModelSize size_of_transformer(const Settings& settings, const ModelShape& shape, bool tied) {
+  const auto width = static_cast<double>(settings.width);
+  const auto layers = static_cast<double>(settings.layers);
+  const auto length = static_cast<double>(shape.sample.front());
+  const auto outputs = static_cast<double>(shape.outputs);
+  const auto inputs = static_cast<double>(
+      shape.vocabulary > 0 ? shape.vocabulary : c10::multiply_integers(at::IntArrayRef(shape.sample).slice(1)));
+  const double in_block = 16 * width;
+  const double in_blocks = settings.recomputes ? (layers * width) + in_block : layers * in_block;
+  // Histories are mostly padding, which is not scored.
+  const double scored = shape.scores_each_token() && shape.target != Target::next_item ? length : 1;
+  return {.parameters = width * (inputs + length + (12 * layers * width) + (tied ? 0 : outputs)),
+          .activations = (length * in_blocks) + (3 * scored * outputs)};
+}
+
 class Transformer final : public nn::Module {
  public:
   Transformer(ModelOptions& options, const ModelShape& shape)
@@ -95,6 +110,8 @@ class Transformer final : public nn::Module {
         predicts_next_(scores_each_token_ && shape.target != Target::tags),
         settings_(options, predicts_next_) {
     const int64_t width = settings_.width;
+    const bool tied = predicts_next_ && options.flag("tie", true);
+    shape.require_room(size_of_transformer(settings_, shape, tied));
     if (shape.vocabulary > 0) {
       tokens_ = register_module("tokens", embedding(shape.vocabulary, width));
     } else {
@@ -106,7 +123,7 @@ class Transformer final : public nn::Module {
     for (int64_t i = 0; i < settings_.layers; ++i)
       blocks->push_back(blocks_.emplace_back(std::make_shared<Block>(settings_)));
     norm_ = register_module("norm", nn::LayerNorm(nn::LayerNormOptions({width})));
-    if (predicts_next_ && options.flag("tie", true)) {
+    if (tied) {
       token_bias_ = register_parameter("token_bias", at::zeros({shape.outputs}));
     } else {
       head_ = register_module("head", linear(width, shape.outputs));

@@ -9,11 +9,14 @@ namespace {
 /// The encoder gives the mean and the log variance of a Gaussian; the decoder has the same layers in reverse.
 class Vae final : public torch::nn::Module {
  public:
-  Vae(ModelOptions& options, int64_t values)
+  Vae(ModelOptions& options, const ModelShape& shape)
       : reconstruction_weight_(options.weight("reconstruction-weight", 1)), kl_weight_(options.weight("kl-weight", 1)) {
     std::vector<int64_t> hidden = options.sizes("hidden", "128");
     const int64_t latent = options.size("latent", 10);
     const double dropout = options.fraction("dropout", 0);
+    const int64_t values = c10::multiply_integers(shape.sample);
+    shape.require_room(Perceptron::measure(latent, {hidden.rbegin(), hidden.rend()}, values,
+                                           Perceptron::measure(values, hidden, 2 * latent)));
     encoder_->add_layers(values, hidden, 2 * latent, dropout);
     std::ranges::reverse(hidden);
     decoder_->add_layers(latent, hidden, values, dropout);
@@ -45,7 +48,7 @@ class Vae final : public torch::nn::Module {
 }  // namespace
 
 Model make_vae(ModelOptions& options, const ModelShape& shape) {
-  const auto module = std::make_shared<Vae>(options, c10::multiply_integers(shape.sample));
+  const auto module = std::make_shared<Vae>(options, shape);
   return {.module = module,
           .forward = [module](const Batch& batch) { return module->forward(batch.at("x")); },
           .leaves_weights_alone = true};

@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <lockstep/io/record.h>
+#include <lockstep/models/supervised_task.h>
 #include <lockstep/models/wiring.h>
 
 namespace lockstep {
@@ -101,6 +102,10 @@ Wiring::Wiring(ExportedModel exported, Target target)
   }
   if (labels_ && target == Target::next_item)
     throw InputError("--task next-item makes its own loss. Export the model without labels.");
+  for (const ExportedTensor& output : exported_.facts().outputs) {
+    const bool has_rows = !output.sizes.empty() && output.sizes.front().is_fixed() == batch_sizes().is_fixed();
+    if (has_rows && scores_ && output.name != scores_->name && output.name != "loss") more_outputs_.insert(output.name);
+  }
   shifts_labels_ = target == Target::next_token && loss_ && (!labels_ || ignores_first_label());
 }
 
@@ -156,7 +161,13 @@ void Wiring::ask_of(DataOptions& data) const {
     needs.shortest = main_.sizes[1].least;
     needs.longest = main_.sizes[1].most;
   }
-  needs.pad_token = exported_.facts().pad_token;
+  const ExportedFacts& facts = exported_.facts();
+  needs.pad_token = facts.pad_token;
+  // Padding is at the end, where a model that predicts the next token never looks.
+  needs.knows_padding = mask_ || facts.pad_token || target_ == Target::next_token || target_ == Target::next_item;
+  if (std::ssize(facts.class_names) == outputs()) needs.class_names = facts.class_names;
+  needs.takes_labels_as_written = loss_ && labels_ && !facts.has_cross_entropy;
+  if (loss_) needs.ignore_index = loss_->ignore_index.value_or(ignored_label);
   // Another sequence, or the labels of an encoder and a decoder, may have tokens where the first input has padding.
   needs.keeps_padding = target_ != Target::next_token && (target_ == Target::tags || !more_inputs_.empty());
   data.vocabulary = main_.vocabulary;
@@ -174,6 +185,9 @@ TensorMap Wiring::inputs_of(const Batch& batch) const {
   if (mask_) from(batch.contains("input/attention_mask") ? "input/attention_mask" : "mask", *mask_, 1);
   // A prediction has no labels, and no use for the loss.
   if (labels_) from("y", *labels_, 0);
+  if (const int64_t own = loss_ ? loss_->ignore_index.value_or(ignored_label) : ignored_label;
+      labels_ && own != ignored_label)
+    inputs[labels_->name] = inputs[labels_->name].masked_fill(inputs[labels_->name].eq(ignored_label), own);
   for (const ExportedTensor& input : more_inputs_) inputs[input.name] = fitted(batch.at("input/" + input.name), input);
   return inputs;
 }
@@ -187,11 +201,15 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
       // A squeeze() takes a batch of one away.
       output.scores = values.dim() < std::ssize(scores_->sizes) ? values.unsqueeze(0) : values;
       if (output.scores.dim() == 1) output.scores = output.scores.unsqueeze(1);
-    } else if (values.dim() == 0 && values.is_floating_point()) {
+    } else if (more_outputs_.contains(name)) {
+      output.more[name] = values;
+    } else if (values.dim() == 0 && values.is_floating_point() && !name.ends_with(divisor_of(""))) {
       output.parts[is_reserved_score(name) ? "model_" + name : name] = values;
     }
   }
   if (loss_ && !labels_ && !shifts_labels_) output.weight = static_cast<double>(samples);
+  if (const auto divisor = loss_ ? outputs.find(divisor_of(loss_->name)) : outputs.end(); divisor != outputs.end())
+    output.weight = divisor->second.item<double>();
   // A single score is that of class 1 of two.
   if (target_ == Target::classes && output.scores.defined() && output.scores.size(-1) == 1) {
     output.scores = at::cat({at::zeros_like(output.scores), output.scores}, -1);
@@ -206,7 +224,43 @@ Model Wiring::model() const {
                 return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(batch)), batch.at("x").size(0));
               },
           .leaves_weights_alone = !exported_.facts().writes_parameters,
-          .shifts_labels = shifts_labels_};
+          .shifts_labels = shifts_labels_,
+          .has_batch_norm = exported_.facts().has_batch_norm};
+}
+
+const std::string& Wiring::name_of_scores() const {
+  if (!scores_) throw InputError("the model returns no scores, so there is nothing to predict. Export it with them.");
+  return scores_->name;
+}
+
+bool Wiring::mixes_samples(const Dataset& data) const {
+  const int64_t half = std::max<int64_t>(2, batch_sizes().least);
+  if (exported_.facts().evaluation_is_random || data.size() < 2 * half || !batch_sizes().admits(2 * half)) return false;
+  std::vector<int64_t> rows;
+  for (int64_t i = 0; i < 2 * half; ++i) rows.push_back(i * data.size() / (2 * half));
+  const Batch all = data.batch({.rows = rows});
+
+  const Model probed{
+      .module = exported_.module(),
+      .forward =
+          [this](const Batch& batch) { return output_of(exported_.probe(inputs_of(batch)), batch.at("x").size(0)); },
+      .shifts_labels = shifts_labels_};
+  SupervisedTask task(probed,
+                      [](const at::Tensor& /*scores*/, const at::Tensor& /*targets*/) { return Loss{.weight = 0}; });
+  const auto run = [&](int64_t begin, int64_t count) {
+    MicroBatch micro{.rows = std::vector<int64_t>(static_cast<size_t>(count))};
+    for (const auto& [name, values] : all) micro.batch[name] = micro.on_host[name] = values.narrow(0, begin, count);
+    return task.evaluation_step(micro);
+  };
+  const auto sum_of = [](const Loss& loss) { return loss.weight > 0 ? loss.weight * loss.value.item<double>() : 0; };
+  const auto differ = [](const at::Tensor& one, const at::Tensor& other) {
+    return one.sizes() != other.sizes() || (one - other).abs().max().gt(1e-3 * one.abs().max()).item<bool>();
+  };
+  const Evaluation whole = run(0, 2 * half);
+  const Evaluation first = run(0, half);
+  const double in_halves = sum_of(first.loss) + sum_of(run(half, half).loss);
+  return std::abs(sum_of(whole.loss) - in_halves) > 1e-3 * std::abs(in_halves) ||
+         (whole.predictions.defined() && differ(whole.predictions.slice(0, 0, half), first.predictions));
 }
 
 void Wiring::check_widths(const Preprocessing& learnt) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <lockstep/models/exported_model.h>
 #include <lockstep/models/model.h>
 
@@ -18,7 +20,10 @@ class Wiring {
   void ask_of(DataOptions& data) const;
   /// Refuses data that does not fit, after trying the model on its first samples.
   void check(const Data& data) const;
+  /// Whether a micro-batch gives another loss or other scores than its two halves do, on the first training samples.
+  bool mixes_samples(const Dataset& data) const;
   Model model() const;
+  const std::string& name_of_scores() const;
 
   bool has_scores() const { return scores_.has_value(); }
   /// The width of the scores, if that is fixed.
@@ -40,6 +45,7 @@ class Wiring {
   ExportedTensor main_;
   std::optional<ExportedTensor> labels_, mask_, loss_, scores_;
   std::vector<ExportedTensor> more_inputs_;
+  std::set<std::string> more_outputs_;
   bool shifts_labels_ = false;
 };
 

@@ -7,7 +7,8 @@ ranks=${RANKS:-2} # EDIT: one for each GPU, or up to one for each core
 
 # Left to itself, mpirun binds each of one or two ranks to a single core.
 cores=$(lscpu --parse=socket,core | grep -v '^#' | sort -u | wc -l)
-if ((cores >= ranks && cores <= $(nproc))); then
+# In a Slurm allocation it would count the tasks as slots, and not the cores.
+if [[ -z ${SLURM_JOB_ID:-} ]] && ((cores >= ranks && cores <= $(nproc))); then
   placement=(--map-by "slot:PE=$((cores / ranks))")
 else
   placement=(--oversubscribe --bind-to none)

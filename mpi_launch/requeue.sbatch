@@ -6,7 +6,7 @@
 #SBATCH --ntasks-per-node=2 # EDIT: on GPU nodes, take these lines from gpu.sbatch
 #SBATCH --cpus-per-task=2   # EDIT
 #SBATCH --time=04:00:00     # EDIT
-#SBATCH --signal=USR1@300   # EDIT: seconds before the end; Slurm may be a minute early
+#SBATCH --signal=B:USR1@300 # EDIT: seconds before the end; Slurm may be a minute early
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -uo pipefail
@@ -24,11 +24,16 @@ for word in "$@"; do
 done
 # Whatever the first start resumed from, later ones go on from where it got to.
 resume=()
-if ((${SLURM_RESTART_COUNT:-0} > 0)) && compgen -G "$output/checkpoints/step-*" >/dev/null; then resume=(--resume auto); fi
+saved=("$output"/checkpoints/step-*)
+if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -e ${saved[0]} ]]; then resume=(--resume auto); fi
 
-trap : USR1 # The signal is for the ranks.
+# B: sends the signal to this shell, which passes it on. That works with mpirun or a plain train in place of srun, too.
 srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --wait=60 \
-  "$train" "$@" --output "$output" "${resume[@]}"
+  "$train" "$@" --output="$output" "${resume[@]}" &
+launcher=$!
+trap 'kill -USR1 "$launcher"' USR1
+while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done # A signal ends a wait early.
+wait "$launcher"
 status=$?
 
 case $status in
@@ -36,7 +41,7 @@ case $status in
   75) ;;
   *)
     crashes=$output/crashes-$SLURM_JOB_ID
-    mkdir -p "$output" && echo "$(date -Is) exit code $status" >>"$crashes" || exit "$status"
+    mkdir -p -- "$output" && echo "$(date -Is) exit code $status" >>"$crashes" || exit "$status"
     if (($(wc -l <"$crashes") > most_crashes)); then
       echo "giving up after more than $most_crashes crashes" >&2
       exit "$status"

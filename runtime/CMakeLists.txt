@@ -2,6 +2,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   deadline.cpp
   flags.cpp
   log.cpp
+  memory.cpp
   seeds.cpp
   signals.cpp
   text.cpp
@@ -19,7 +20,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/watchdog.cpp
   detail/worker.cpp
   $<IF:$<BOOL:${LOCKSTEP_WITH_CUDA}>,detail/gpus_cuda.cpp,detail/gpus_none.cpp>)
-target_link_libraries(lockstep_runtime PUBLIC LibTorch::cpu Threads::Threads PRIVATE MPI::MPI_CXX)
+target_link_libraries(lockstep_runtime PUBLIC LibTorch::cpu Threads::Threads PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
 if(LOCKSTEP_WITH_CUDA)
   target_link_libraries(lockstep_runtime PRIVATE LibTorch::cuda CUDA::cudart)
 endif()

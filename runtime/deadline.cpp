@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <lockstep/runtime/deadline.h>
 #include <lockstep/runtime/detail/activity.h>
@@ -10,28 +11,52 @@ namespace {
 
 const double process_start = detail::now_seconds();
 
+double age() { return detail::now_seconds() - process_start; }
+double margin(double limit) { return std::clamp(limit / 10, 1.0, 60.0); }
+double time_to_leave(double limit) { return process_start + limit - margin(limit); }
+
 }  // namespace
 
-Deadline::Deadline(const World& world, std::optional<double> limit_seconds) {
+Deadline::Deadline(const World& world, std::optional<double> limit_seconds)
+    : own_limit_(limit_seconds.value_or(HUGE_VAL)) {
   if (!world.is_main()) return;
   const SlowPhase phase("asking Slurm for the job's end");
-  if (const auto left = detail::slurm_seconds_left()) {
-    const double of_job = detail::now_seconds() + *left - process_start;
-    limit_seconds = std::min(limit_seconds.value_or(of_job), of_job);
-  }
-  if (!limit_seconds) return;
-  end_ = process_start + *limit_seconds - std::clamp(*limit_seconds / 10, 1.0, 60.0);
-  world.print("Limit:   ", readable_duration(std::max(0.0, end_ - detail::now_seconds())),
+  const double left = detail::slurm_seconds_left().value_or(HUGE_VAL);
+  const std::scoped_lock lock(mutex_);
+  limit_ = std::min(own_limit_, age() + left);
+  if (std::isinf(limit_)) return;
+  world.print("Limit:   ", readable_duration(std::max(0.0, time_to_leave(limit_) - detail::now_seconds())),
               " from now at the latest, the run saves and leaves");
-  alarm_ = std::make_unique<detail::Alarm>(end_, [] { World::flags().raise(Flag::leave); });
+  alarm_ = std::make_unique<detail::Alarm>(time_to_leave(limit_), [this] { ring(); });
 }
 
 Deadline::~Deadline() = default;
 
+void Deadline::ring() {
+  const std::scoped_lock lock(mutex_);
+  const auto left = limit_ < own_limit_ ? detail::ask_slurm_for_seconds_left(margin(limit_) / 2) : std::nullopt;
+  constexpr double clock_error = 2;
+  if (const double limit = left ? std::min(own_limit_, age() + *left) : 0; limit > limit_ + clock_error) {
+    limit_ = limit;
+    if (const double time = time_to_leave(limit_) - allowed_; time > detail::now_seconds()) {
+      log(Level::info, "Slurm has given this job more time, so the run goes on.");
+      alarm_->move_to(time);
+      return;
+    }
+  }
+  World::flags().raise(Flag::leave);
+}
+
 void Deadline::allow(double seconds) {
+  const std::scoped_lock lock(mutex_);
   if (!alarm_ || seconds <= allowed_) return;
   allowed_ = seconds;
-  alarm_->move_to(end_ - allowed_);
+  alarm_->move_to(time_to_leave(limit_) - allowed_);
+}
+
+bool Deadline::is_within(double seconds) const {
+  const std::scoped_lock lock(mutex_);
+  return alarm_ && detail::now_seconds() + seconds >= time_to_leave(limit_) - allowed_;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include <lockstep/runtime/world.h>
@@ -25,8 +26,15 @@ class Deadline {
   /// time, between one second and one minute.
   void allow(double seconds);
 
+  /// Whether the run must leave within that time. Only rank 0 knows; the others are told no.
+  bool is_within(double seconds) const;
+
  private:
-  double end_ = 0;
+  void ring();
+
+  mutable std::mutex mutex_;
+  double own_limit_ = 0;  // Seconds from the start of the process, as the next is.
+  double limit_ = 0;
   double allowed_ = 0;
   std::unique_ptr<detail::Alarm> alarm_;
 };

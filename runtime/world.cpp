@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <csignal>
 #include <map>
 #include <mutex>
 
@@ -12,6 +13,7 @@
 #include <lockstep/runtime/detail/gpus.h>
 #include <lockstep/runtime/detail/job.h>
 #include <lockstep/runtime/detail/placement.h>
+#include <lockstep/runtime/detail/slurm.h>
 #include <lockstep/runtime/detail/world_state.h>
 #include <lockstep/runtime/world.h>
 
@@ -114,6 +116,7 @@ World::World(const WorldOptions& options) : state_(std::make_unique<detail::Worl
   if (options.threads < 0) throw InputError("the thread count must not be negative, but is ", options.threads);
   require_matching_libtorch();
   keep_freed_memory();
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);  // A file past `ulimit -f` is then a failed write, with a message.
   // Before 1.14.4, HDF5 takes this for the files that a file links to from nowhere else. Later there are threads.
   setenv("HDF5_USE_FILE_LOCKING", "FALSE", /*replace=*/0);
   if (!(options.stall_timeout_seconds >= 0)) throw InputError("--stall-timeout must not be negative");
@@ -154,6 +157,8 @@ c10::Device World::device() const { return state_->device; }
 int World::threads() const { return state_->threads; }
 const std::vector<std::string>& World::notices() const { return state_->notices; }
 
+std::string World::mpi_transport() { return detail::mpi_transport(); }
+
 Flags& World::flags() {
   static Flags of_process;
   return of_process;
@@ -181,6 +186,13 @@ void World::local_main_first(const std::function<void()>& section) const {
 }
 
 int run(const std::function<int()>& program) { return detail::supervise(program); }
+
+bool go_on_alone() {
+  if (std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) return true;
+  const bool first = detail::is_first_srun_task();
+  detail::forget_srun();
+  return first;
+}
 
 SlowPhase::SlowPhase(const char* name) : outer_(detail::activity().slow_phase.exchange(name)) {}
 

@@ -58,6 +58,8 @@ class World {
 
   c10::Device device() const;
   int threads() const;
+  /// The layer that Open MPI has chosen for messages, such as `ucx` or `ob1`; empty with another MPI.
+  static std::string mpi_transport();
   /// Why this device was chosen, and hints on binding; for a start-up summary.
   const std::vector<std::string>& notices() const;
 
@@ -88,6 +90,10 @@ class World {
 /// Runs `program` and returns its exit code. If it throws on some or all ranks, one message is printed for the
 /// job, which ends with code 1 or 2. Unlike a bare World, this also covers errors from before the World exists.
 int run(const std::function<int()>& program);
+
+/// For a command that needs no other ranks, before it makes its World. In a step of srun, such as the shell of
+/// `srun --pty`, the other tasks may never come, so this one goes on alone. False for all but the step's first task.
+bool go_on_alone();
 
 /// Tells the other ranks that a long stretch of work, such as loading data, is no stall. Lasts while it lives.
 class SlowPhase {

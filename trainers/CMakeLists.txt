@@ -36,6 +36,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/rates.cpp
   detail/reporter.cpp
   detail/rule.cpp
+  detail/running_statistics.cpp
   detail/selection.cpp
   detail/stopwatch.cpp
   detail/thin_products.cpp

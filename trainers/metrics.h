@@ -18,7 +18,7 @@ struct Metric {
   /// Needed to monitor it.
   std::optional<Direction> direction;
 
-  /// From all predictions and labels, gathered in data-set order and padded with -100.
+  /// From all predictions and labels, gathered in data-set order. Rows are padded with -100, but float labels with NaN.
   std::function<double(const at::Tensor& predictions, const at::Tensor& labels)> compute;
 
   /// Or from sums, so that nothing is gathered: each batch's tally is added up, a shorter one as if padded with zeros.
@@ -29,8 +29,9 @@ struct Metric {
   double operator()(const at::Tensor& predictions, const at::Tensor& labels) const;
 };
 
-/// A built-in metric, such as `accuracy`, `f1_macro` or `ndcg@10`; docs/metrics.md defines them. All ignore the
-/// label -100. An unknown name is an InputError that lists the known ones.
+/// A built-in metric, such as `accuracy`, `f1_macro` or `ndcg@10`; docs/metrics.md defines them. A class label of
+/// -100 does not count, nor does a regression target of NaN. An unknown name is an InputError that lists the known
+/// ones.
 Metric metric(const std::string& name);
 
 /// What a built-in metric applies to.

@@ -25,10 +25,14 @@ using detail::Totals;
 
 constexpr int64_t most_skips_in_a_row = 20;
 
+/// What a step knows of the buffers that the passes have changed. If they are `watched`, it can have the passes redone.
+enum class Buffers : uint8_t { unknown, watched, in_step };
+
 detail::SelectedParameters prepare(World& world, const Weights& weights, const OptimizerOptions& options) {
   detail::validate(options);
   detail::intercept_products();
   detail::SelectedParameters selected = detail::select_parameters(weights, options);
+  detail::validate(options, selected.trained);
   replicate(world, weights);
   return selected;
 }
@@ -60,7 +64,7 @@ struct Optimizer::Parts {
         weights(communicator, selected.trained, options.bucket_bytes,
                 options.share_weights ? Copies::per_node : Copies::per_rank),
         gradients(communicator, weights, options.wire),
-        buffers(communicator, model.buffers),
+        buffers(std::in_place, world, communicator, model.buffers),
         rule(detail::make_rule(rule_parts(), options)),
         loss_scale(options),
         totals(selected.trained.size()),
@@ -78,7 +82,8 @@ struct Optimizer::Parts {
   Communicator communicator;
   detail::FlatWeights weights;
   detail::GradientBuckets gradients;
-  detail::BufferSync buffers;
+  std::optional<detail::BufferSync> buffers;
+  bool forwards_in_turn = false;
   std::unique_ptr<detail::Rule> rule;
   std::optional<detail::Average> average;
   std::optional<detail::OrderedSum> ordered;
@@ -109,7 +114,7 @@ struct Optimizer::Parts {
   }
 
   void require_reproducible_pass(bool communicates) const {
-    const std::string changed = buffers.first_changed();
+    const std::string changed = buffers->has_statistics_to_merge() ? "running_mean" : buffers->first_changed();
     if (communicates || !changed.empty()) {
       throw InputError("--reproducible cannot cover ",
                        communicates ? "a forward pass that communicates"
@@ -137,13 +142,14 @@ struct Optimizer::Parts {
 
   // A model may write to its weights in forward, and a rank with fewer passes has then missed a write.
   void even_out_weights() {
-    const double passes = totals[Totals::passes];
-    if (!weights.shared() && passes * passes != totals[Totals::passes_squared] * world.size()) {
-      communicator.broadcast(weights.values());
-    }
+    if (!weights.shared() && !passes_were_equal()) communicator.broadcast(weights.values());
   }
 
-  void apply(double grad_norm) {
+  bool passes_were_equal() {
+    return totals[Totals::passes] * totals[Totals::passes] == totals[Totals::passes_squared] * world.size();
+  }
+
+  void apply(double grad_norm, Buffers state) {
     if (std::ranges::none_of(totals.touched(), [](double votes) { return votes > 0; })) {
       throw JobError("on every rank, the loss of update ", attempted,
                      " depends on none of the optimizer's parameters. "
@@ -165,7 +171,7 @@ struct Optimizer::Parts {
     if (average) average->join(plan, applied);
     rule->apply(plan);
     weights.mark_changed();
-    buffers.broadcast();
+    state == Buffers::unknown&& passes_were_equal() ? buffers -> broadcast_without_loss() : buffers->broadcast();
     if (average) average->follow_buffers(plan);
     ++applied;
     skips_in_a_row = 0;
@@ -184,6 +190,40 @@ struct Optimizer::Parts {
                      ". Check the data, or lower --lr.");
     }
     if (world.is_main()) log(Level::warning, concat(fault, ". The update is skipped."));
+  }
+
+  // Nothing if the passes must be made again, in turn.
+  std::optional<StepResult> step(Buffers state) {
+    const detail::InPhase phase(detail::Phase::optimizer);
+    const c10::AutoGradMode no_grad(false);
+    const Autocast off(world.device(), Precision::fp32);
+    const auto start_afresh = c10::make_scope_exit([&] { clear(); });
+    detail::RunningStatistics::count_step();
+    detail::require_still_frozen(selected);
+
+    weights.reclaim();
+    ordered ? ordered->finish() : gradients.reduce();
+    totals[Totals::changed_buffers] = state == Buffers::watched && !buffers->first_changed().empty() ? 1 : 0;
+    StepResult result{.losses = sum_up(), .lr = scheduled(options.lr), .loss_scale = loss_scale.scale()};
+    result.weight = totals[Totals::weight];
+    even_out_weights();
+    if (totals[Totals::changed_buffers] > 0 && totals[Totals::passes] > 1) return std::nullopt;
+
+    ++attempted;
+    if (result.weight > 0) {
+      loss_scale.learn(result.weight, std::max(1.0, totals[Totals::samples]));
+      result.grad_norm = std::sqrt(totals[Totals::squares]) / totals[Totals::factors];
+      const bool loss_is_finite = std::isfinite(result.losses.at("loss"));
+      result.applied = loss_is_finite && std::isfinite(result.grad_norm);
+      result.applied ? apply(result.grad_norm, state) : handle_nonfinite(loss_is_finite);
+    }
+    if (!result.applied) {
+      buffers->undo_damage();
+      buffers->broadcast();
+    }
+    // On a GPU the all-gather is only queued. If a peer froze now, the next wait would be where no watchdog sees it.
+    if (world.size() > 1 && world.device().is_cuda()) communicator.synchronize();
+    return result;
   }
 
   void clear() {
@@ -229,6 +269,7 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
                              .is_spare = loss.weight == 0 && micro.rows.empty()});
   }
   if (self.ordered) self.ordered->add_pass(micro);
+  detail::RunningStatistics::count_pass();
 }
 
 void Optimizer::backward(const at::Tensor& loss, double weight, const MicroBatch& micro) {
@@ -242,34 +283,30 @@ void Optimizer::backward(const Loss& loss) {
 
 void Optimizer::backward(const at::Tensor& loss, double weight) { backward({.value = loss, .weight = weight}); }
 
-StepResult Optimizer::step() {
-  const detail::InPhase phase(detail::Phase::optimizer);
-  Parts& self = *parts_;
-  const c10::AutoGradMode no_grad(false);
-  const Autocast off(self.world.device(), Precision::fp32);
-  const auto start_afresh = c10::make_scope_exit([&] { self.clear(); });
-  ++self.attempted;
+StepResult Optimizer::step() { return parts_->step(Buffers::unknown).value_or(StepResult()); }
 
-  detail::require_still_frozen(self.selected);
-  self.weights.reclaim();
-  self.ordered ? self.ordered->finish() : self.gradients.reduce();
-  StepResult result{.losses = self.sum_up(), .lr = lr(), .loss_scale = self.loss_scale.scale()};
-  result.weight = self.totals[Totals::weight];
-  self.even_out_weights();
-  if (result.weight > 0) {
-    self.loss_scale.learn(result.weight, std::max(1.0, self.totals[Totals::samples]));
-    result.grad_norm = std::sqrt(self.totals[Totals::squares]) / self.totals[Totals::factors];
-    const bool loss_is_finite = std::isfinite(result.losses.at("loss"));
-    result.applied = loss_is_finite && std::isfinite(result.grad_norm);
-    result.applied ? self.apply(result.grad_norm) : self.handle_nonfinite(loss_is_finite);
+StepResult descend(Optimizer& optimizer, const Update& update, const std::function<Loss(const MicroBatch&)>& loss_of) {
+  Optimizer::Parts& self = *optimizer.parts_;
+  const auto forward = [&](const MicroBatch& micro) {
+    const Autocast autocast = optimizer.autocast();
+    return loss_of(micro);
+  };
+  const auto backward = [&](const Loss& loss, const MicroBatch& micro) { optimizer.backward(loss, micro); };
+  // Passes that wait for each other cannot take turns.
+  const bool may_take_turns = self.world.size() > 1 && self.world.state().communicating_forwards == 0 &&
+                              std::ranges::none_of(update.micro_batches(), &MicroBatch::equal_passes);
+  if (may_take_turns) self.buffers->remember();
+  if (!may_take_turns || !self.forwards_in_turn) {
+    for (const MicroBatch& micro : update) backward(forward(micro), micro);
+    if (const auto result = self.step(may_take_turns ? Buffers::watched : Buffers::unknown)) return *result;
+    self.forwards_in_turn = true;
   }
-  if (!result.applied) {
-    self.buffers.undo_damage();
-    self.buffers.broadcast();
-  }
-  // On a GPU the all-gather is only queued. If a peer froze now, the next wait would be where no watchdog sees it.
-  if (self.world.size() > 1 && self.world.device().is_cuda()) self.communicator.synchronize();
-  return result;
+  self.buffers->run_in_turn(update, forward, backward);
+  return self.step(Buffers::in_step).value_or(StepResult());
+}
+
+void Optimizer::keep_in_step(const NamedTensors& buffers) {
+  parts_->buffers.emplace(parts_->world, parts_->communicator, buffers);
 }
 
 Autocast Optimizer::autocast() const { return {parts_->world.device(), parts_->options.precision}; }
@@ -313,6 +350,7 @@ void Optimizer::save(StateWriter& state) const {
   state.put("applied", self.applied);
   state.put("attempted", self.attempted);
   state.put("skips_in_a_row", self.skips_in_a_row);
+  state.put("forwards_in_turn", self.forwards_in_turn);
   state.put("trained", std::to_string(self.steps.size()));
   for (size_t i = 0; i < self.steps.size(); ++i) state.put("step/" + self.selected.trained[i].name(), self.steps[i]);
   state.put_part("plateau", self.plateau);
@@ -330,13 +368,14 @@ void Optimizer::load(StateReader& state) {
   self.applied = state.integer("applied");
   self.attempted = state.integer("attempted");
   self.skips_in_a_row = state.integer("skips_in_a_row");
+  self.forwards_in_turn = state.has("forwards_in_turn") && state.integer("forwards_in_turn") != 0;
   for (size_t i = 0; i < self.steps.size(); ++i)
     self.steps[i] = state.integer("step/" + self.selected.trained[i].name());
   state.read_part("plateau", self.plateau);
   self.rule->load(state);
   state.read_part("loss_scale", self.loss_scale);
   if (self.average) state.read_part("ema", *self.average);
-  state.afterwards([&self] { self.buffers.remember(); });
+  state.afterwards([&self] { self.buffers->start_afresh(); });
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -58,6 +59,9 @@ class Optimizer final : public Stateful {
   /// has the whole new weights when it returns. A parameter that nothing touched is left alone.
   StepResult step();
 
+  /// Internal: has the steps keep these buffers in step in place of the optimizer's own, which must be among them.
+  void keep_in_step(const NamedTensors& buffers);
+
   /// For the forward pass: `auto autocast = optimizer.autocast();`.
   [[nodiscard]] Autocast autocast() const;
   /// Tells a plateau schedule the result of an evaluation; other schedules ignore it. Collective.
@@ -77,8 +81,17 @@ class Optimizer final : public Stateful {
   void load(StateReader& state) override;
 
  private:
+  friend StepResult descend(Optimizer& optimizer, const Update& update,
+                            const std::function<Loss(const MicroBatch&)>& loss_of);
+
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+/// Goes once over an update: the loss of each micro-batch under autocast, backward, and then the step.
+///
+/// If forward turns out to change a buffer, other than batch norm's, the ranks make that update again, and from then
+/// on take their forward passes in turn. So the buffer ends as it would on one rank.
+StepResult descend(Optimizer& optimizer, const Update& update, const std::function<Loss(const MicroBatch&)>& loss_of);
 
 }  // namespace lockstep

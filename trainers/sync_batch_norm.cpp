@@ -8,6 +8,7 @@
 
 #include <lockstep/collectives/communicator.h>
 #include <lockstep/runtime/detail/world_state.h>
+#include <lockstep/trainers/detail/running_statistics.h>
 #include <lockstep/trainers/precision.h>
 #include <lockstep/trainers/sync_batch_norm.h>
 
@@ -43,7 +44,17 @@ void track(const Optional& running, const at::Tensor& seen, double momentum) {
 at::Tensor batch_norm(const at::Tensor& input, const Optional& weight, const Optional& bias,
                       const Optional& running_mean, const Optional& running_var, bool training, double momentum,
                       double eps, bool cudnn_enabled) {
-  if (!training || pauses > 0) {
+  if (!training || pauses > 0 || communicator == nullptr) {
+    const auto measure = [&](const at::Tensor& mean, const at::Tensor& variance) {
+      return at::native::batch_norm(input, weight, bias, mean, variance, training, /*momentum=*/1, eps, cudnn_enabled);
+    };
+    if (training && pauses == 0 && has(running_mean) && input.numel() > 0) {
+      if (const auto output = detail::run_and_note(*running_mean, momentum, measure)) return *output;
+    }
+    return at::native::batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps,
+                                  cudnn_enabled);
+  }
+  if (communicator->size() == 1 && input.numel() > input.size(1)) {
     return at::native::batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps,
                                   cudnn_enabled);
   }
@@ -88,18 +99,23 @@ at::Tensor instance_norm(const at::Tensor& input, const Optional& weight, const 
 
 }  // namespace
 
-struct SyncBatchNorm::Interception {
-  explicit Interception(World& world)
-      : own(world),
-        kernels(torch::Library::IMPL, "aten",
-                world.device().is_cuda() ? c10::DispatchKey::AutogradCUDA : c10::DispatchKey::AutogradCPU, __FILE__,
-                __LINE__) {
-    kernels.impl("batch_norm", batch_norm);
-    kernels.impl("instance_norm", instance_norm);
+std::shared_ptr<void> detail::intercept_batch_norm(c10::Device device) {
+  static std::weak_ptr<torch::Library> in_force;
+  std::shared_ptr<torch::Library> kernels = in_force.lock();
+  if (!kernels) {
+    const auto key = device.is_cuda() ? c10::DispatchKey::AutogradCUDA : c10::DispatchKey::AutogradCPU;
+    in_force = kernels = std::make_shared<torch::Library>(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+    kernels->impl("batch_norm", lockstep::batch_norm);
+    kernels->impl("instance_norm", lockstep::instance_norm);
   }
+  return kernels;
+}
+
+struct SyncBatchNorm::Interception {
+  explicit Interception(World& world) : own(world), kernels(detail::intercept_batch_norm(world.device())) {}
 
   Communicator own;
-  torch::Library kernels;
+  std::shared_ptr<void> kernels;
 };
 
 SyncBatchNorm::SyncBatchNorm(World& world) : world_(world) {

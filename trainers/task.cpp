@@ -1,16 +1,10 @@
+#include <algorithm>
+
 #include <torch/nn/module.h>
 
 #include <lockstep/trainers/task.h>
 
 namespace lockstep {
-
-StepResult descend(Optimizer& optimizer, const Update& update, const std::function<Loss(const MicroBatch&)>& loss_of) {
-  for (const MicroBatch& micro : update) {
-    const Autocast autocast = optimizer.autocast();
-    optimizer.backward(loss_of(micro), micro);
-  }
-  return optimizer.step();
-}
 
 Loss Task::training_step(const MicroBatch& /*micro*/) {
   throw Error("this task has no training_step. Override it; or override update, and evaluation_step to evaluate.");
@@ -25,6 +19,14 @@ StepResults Task::update(const Update& update, Optimizers& optimizers) {
     throw Error("a task with several optimizers must override update to say how they take turns");
   auto& [name, optimizer] = *optimizers.begin();
   return {{name, descend(optimizer, update, [this](const MicroBatch& micro) { return training_step(micro); })}};
+}
+
+bool Task::has_batch_norm() const {
+  const auto is_batch_norm = [](const auto& module) {
+    return module->is_training() && module->name().find("BatchNorm") != std::string::npos;
+  };
+  return std::ranges::any_of(
+      modules_, [&](const auto& entry) { return std::ranges::any_of(entry.second->modules(), is_batch_norm); });
 }
 
 void Task::adopt(const std::string& name, std::shared_ptr<torch::nn::Module> module) {

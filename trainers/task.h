@@ -26,9 +26,6 @@ struct Evaluation {
 using Optimizers = std::map<std::string, Optimizer>;
 using StepResults = std::map<std::string, StepResult>;
 
-/// Goes once over an update: the loss of each micro-batch under autocast, backward, and then the step.
-StepResult descend(Optimizer& optimizer, const Update& update, const std::function<Loss(const MicroBatch&)>& loss_of);
-
 /// What a Trainer trains: named modules, and how a batch becomes a loss. It has a callback's hooks, too.
 class Task : public Callback {
  public:
@@ -41,6 +38,9 @@ class Task : public Callback {
   virtual at::Tensor prediction_step(const MicroBatch& micro);
   /// A whole update. By default it descends along `training_step`; override it to use several optimizers.
   virtual StepResults update(const Update& update, Optimizers& optimizers);
+
+  /// Whether training takes statistics over a batch. By default, whether a module in training mode is named as one.
+  virtual bool has_batch_norm() const;
 
   const Modules& modules() const { return modules_; }
   /// Of all modules, as `<module>.<weight>`. Those of the module with no name keep their own names.

@@ -62,10 +62,10 @@ const History& Trainer::fit(const DataPointer& train, const DataPointer& valid, 
   reporter.forget();
   std::optional<detail::Fit> loop(std::in_place, trainer, train, valid);
   const std::string digest = digest_of(trainer, {train, valid, test});
-  Checkpointer* checkpointer = reporter.claim();
-  protect_earlier_run(trainer, digest);
-
+  reporter.look();  // A finished run needs no claim, and so no disk that can be written.
   if (!recall_finished_run(trainer, digest)) {
+    Checkpointer* checkpointer = reporter.claim();
+    protect_earlier_run(trainer, digest);
     reporter.summary.digest = digest;
     loop->resume(checkpointer);
     loop->run();

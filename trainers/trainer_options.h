@@ -43,6 +43,7 @@ struct EvaluationOptions {
   bool use_ema = false;
   bool write_predictions = true;
   /// A signal may cut a validation short, to be made again after the resume. Only if no hook keeps state about it.
+  /// Otherwise a validation that a time limit could cut short has a checkpoint saved before it.
   bool interruptible = false;
 };
 
@@ -64,7 +65,7 @@ struct OutputOptions {
   bool new_subfolder = false;
   /// `auto` goes on from the folder's newest whole checkpoint; `never` needs a folder with no run; or a checkpoint.
   std::string resume = "auto";
-  /// Unless never, one is also saved at the end.
+  /// Unless never, one is also saved at the end. Within long epochs, interim ones are saved by the clock.
   Every checkpoint_every;
   std::optional<int64_t> keep = 2;
   int64_t shard_bytes = int64_t{1} << 30;
@@ -96,6 +97,7 @@ struct TrainerOptions {
   std::map<std::string, OptimizerOptions> optimizers;
   /// For all optimizers, and for evaluation.
   Precision precision = Precision::fp32;
+  /// It is on unasked if the task has batch norm and the loader has a global batch but no batch size.
   bool sync_batch_norm = false;
   /// Save and leave before the process is this old. A Slurm job's own end is heeded in any case.
   std::optional<double> time_limit_seconds;

@@ -21,6 +21,7 @@ std::vector<std::string> score_names(Runs runs) {
     }
   }
   order.erase("samples");
+  order.erase("also_in_training");
   std::vector<std::string> names;
   for (const auto& [name, place] : order) names.push_back(name);
   std::ranges::stable_sort(names, {}, [&](const std::string& name) { return order.at(name); });

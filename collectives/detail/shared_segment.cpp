@@ -19,11 +19,17 @@ size_t whole_pages(size_t bytes) {
   return ((bytes / page) + 1) * page;
 }
 
-// Every rank opens the object, and then it loses its name while still empty, so a killed job leaves nothing.
+// Every rank opens the object, and then it loses its name while still empty, so a killed job leaves nothing. Only the
+// first creates it: in containers each rank may have a /dev/shm of its own, and the others then find nothing.
 int open_together(const MpiComm& node) {
-  const std::string name = node.all_gather(concat("/lockstep-", getpid(), '-', std::random_device()())).front();
-  const int descriptor = shm_open(name.c_str(), O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
-  const int error = errno;
+  const std::string own = concat("/lockstep-", getpid(), '-', std::random_device()());
+  int descriptor = node.rank() == 0 ? shm_open(own.c_str(), O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR) : -1;
+  int error = errno;
+  const std::string name = node.all_gather(own).front();
+  if (node.rank() != 0) {
+    descriptor = shm_open(name.c_str(), O_RDWR, 0);
+    error = errno;
+  }
   node.barrier();
   if (node.rank() == 0) shm_unlink(name.c_str());
   return descriptor >= 0 ? descriptor : -error;
@@ -61,7 +67,8 @@ SharedSegment::SharedSegment(const MpiComm& node, size_t part_bytes, int parts)
   }
   if (descriptor >= 0) close(descriptor);
 
-  const std::string reason = std::ranges::max(node.all_gather(error == 0 ? "" : std::strerror(error)));
+  const std::vector<std::string> reasons = node.all_gather(error == 0 ? "" : std::strerror(error));
+  const std::string reason = reasons.front().empty() ? std::ranges::max(reasons) : reasons.front();
   if (reason.empty()) {
     // A rank's own share first. The second call only maps what the others have made.
     collapse_into_huge_pages(base_ + shares.begin(node.rank()), shares.length(node.rank()));
@@ -70,6 +77,7 @@ SharedSegment::SharedSegment(const MpiComm& node, size_t part_bytes, int parts)
     return;
   }
   if (base_ != nullptr) munmap(base_, bytes());
+  if (reason == std::strerror(ENOENT)) throw NoSharedMemory("the ranks of a node do not share one /dev/shm");
   throw NoSharedMemory("/dev/shm cannot hold ", (bytes() >> 20U) + 1, " MB more (", reason, ")");
 }
 

@@ -2,6 +2,8 @@
 
 #include <lockstep/io/arrays/kinds.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/memory.h>
+#include <lockstep/runtime/text.h>
 
 namespace lockstep::detail {
 
@@ -12,6 +14,13 @@ ArrayPointer Array::make(Recipe recipe) {
 }
 
 at::Tensor Array::room_for(int64_t count) const {
+  constexpr double worth_asking = 1 << 28;
+  if (const double bytes = static_cast<double>(count) * static_cast<double>(row_bytes()); bytes > worth_asking) {
+    require_memory(bytes,
+                   concat(counted(count, "row"), " of shape ", row_shape(),
+                          recipe_.file.empty() ? "" : concat(" from ", quote(recipe_.file.string()))),
+                   "Lower --in-memory or --batch-size, or use less data.");
+  }
   std::vector<int64_t> sizes = recipe_.sizes;
   sizes.front() = count;
   return at::empty(sizes, type());

@@ -30,6 +30,8 @@ struct Recipe {
   std::string name;
   int64_t offset = 0;
   bool big_endian = false;
+  /// The state of the file when it was first opened.
+  int64_t stamp = 0;
 };
 
 /// Any thread may read it.
@@ -73,6 +75,10 @@ ArrayPointer flatten_rows(ArrayPointer array);
 /// Compressed sparse rows: row r is `starts[r]` to `starts[r + 1]` of the values and their columns.
 ArrayPointer sparse_array(ArrayPointer values, ArrayPointer columns, const at::Tensor& starts, int64_t width,
                           std::string name);
+
+/// The same from compressed sparse columns, which are turned into rows in memory.
+ArrayPointer sparse_array_by_columns(const Array& values, const Array& rows, const at::Tensor& starts, int64_t height,
+                                     std::string name);
 
 /// What is still in files.
 int64_t bytes_on_disk(const Array& array);

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include <lockstep/io/arrays/kinds.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep::detail {
 namespace {
@@ -119,6 +121,16 @@ class SparseArray final : public Array {
   }
 };
 
+bool fit_together(const Array& values, const Array& indices, std::span<const int64_t> starts) {
+  return values.row_shape().empty() && indices.row_shape().empty() && indices.holds_integers() && starts.size() >= 2 &&
+         starts.front() == 0 && std::ranges::is_sorted(starts) &&
+         starts.back() <= std::min(values.rows(), indices.rows());
+}
+
+[[noreturn]] void refuse_sparse_parts(const std::string& name) {
+  throw InputError(name, " is a sparse matrix whose parts do not fit each other. Write it again.");
+}
+
 at::ScalarType common_type(const std::vector<ArrayPointer>& parts) {
   const auto all = [&](auto test) { return std::ranges::all_of(parts, test); };
   if (all([&](const ArrayPointer& part) { return part->type() == parts.front()->type(); }))
@@ -176,15 +188,42 @@ ArrayPointer flatten_rows(ArrayPointer array) {
   return Array::make(std::move(recipe));
 }
 
+ArrayPointer sparse_array_by_columns(const Array& values, const Array& rows, const at::Tensor& starts, int64_t height,
+                                     std::string name) {
+  const std::span<int64_t> column_starts = values_of<int64_t>(starts);
+  if (height < 1 || !fit_together(values, rows, column_starts)) refuse_sparse_parts(name);
+  const int64_t count = column_starts.back();
+  require_memory((32 * static_cast<double>(count)) + (24 * static_cast<double>(height)),
+                 concat(name, " is stored by columns, and turning it into rows"), "Convert it with tocsr().");
+
+  const at::Tensor row_of = rows.slice(0, count).to(at::kLong);
+  std::vector<int64_t> row_starts(static_cast<size_t>(height) + 1);
+  for (const int64_t row : values_of<int64_t>(row_of)) {
+    if (row < 0 || row >= height) refuse_sparse_parts(name);
+    ++row_starts[static_cast<size_t>(row) + 1];
+  }
+  std::partial_sum(row_starts.begin(), row_starts.end(), row_starts.begin());
+
+  const at::Tensor by_columns = values.slice(0, count);
+  const at::Tensor by_rows = values.room_for(count);
+  const at::Tensor columns = at::empty({count}, at::kInt);
+  std::vector<int64_t> next = row_starts;
+  const int64_t bytes = values.row_bytes();
+  for (size_t column = 0; column + 1 < column_starts.size(); ++column) {
+    for (int64_t from = column_starts[column]; from < column_starts[column + 1]; ++from) {
+      const int64_t to = next[static_cast<size_t>(row_of.const_data_ptr<int64_t>()[from])]++;
+      std::copy_n(bytes_of(by_columns) + (from * bytes), bytes, bytes_of(by_rows) + (to * bytes));
+      columns.data_ptr<int32_t>()[to] = static_cast<int32_t>(column);
+    }
+  }
+  return sparse_array(array_of(by_rows), array_of(columns), to_tensor(row_starts), starts.numel() - 1, std::move(name));
+}
+
 ArrayPointer sparse_array(ArrayPointer values, ArrayPointer columns, const at::Tensor& starts, int64_t width,
                           std::string name) {
   constexpr int64_t widest = int64_t{1} << 24;
   const std::span<int64_t> offsets = values_of<int64_t>(starts);
-  const bool flat = values->row_shape().empty() && columns->row_shape().empty() && columns->holds_integers();
-  if (!flat || offsets.size() < 2 || offsets.front() != 0 || !std::ranges::is_sorted(offsets) ||
-      offsets.back() > std::min(values->rows(), columns->rows())) {
-    throw InputError(name, " is a sparse matrix whose parts do not fit each other. Write it again.");
-  }
+  if (!fit_together(*values, *columns, offsets)) refuse_sparse_parts(name);
   if (width < 1 || width > widest) {
     throw InputError(name, " has ", counted(width, "column"), ", and the limit is ", widest, ". Keep fewer.");
   }

@@ -39,7 +39,7 @@ void Parcel::carry(ArrayPointer& array) {
   Recipe recipe = unpacking_ ? Recipe() : array->recipe();
   std::string file = recipe.file.string();
   carry_all(recipe.kind, recipe.sizes, recipe.type, recipe.tensor, recipe.parts, file, recipe.name, recipe.offset,
-            recipe.big_endian);
+            recipe.big_endian, recipe.stamp);
   recipe.file = file;
   if (unpacking_) array = Array::make(std::move(recipe));
   index_of_[array.get()] = std::ssize(arrays_);

@@ -6,6 +6,7 @@
 #include <lockstep/io/arrays/kinds.h>
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/detail/hdf5_dataset.h>
+#include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {
 namespace {
@@ -19,38 +20,59 @@ class MemoryArray final : public Array {
   }
 };
 
-// It reads and does not map: the node's ranks share the page cache either way, and a file that shrinks or a network
-// file system that fails then gives an error and not SIGBUS.
-class RawFileArray final : public Array {
+// An array that stays in its file. The fingerprint in a checkpoint is of the values as they were at the start.
+class FileArray : public Array {
  public:
-  explicit RawFileArray(Recipe given) : Array(std::move(given)), file_(recipe().file, O_RDONLY) {}
+  explicit FileArray(Recipe given) : Array(std::move(given)), file_(recipe().file, O_RDONLY) {}
 
-  void read(int64_t first, int64_t count, std::byte* into) const override {
-    const auto bytes = static_cast<size_t>(count * row_bytes());
-    file_.read_at(static_cast<size_t>(recipe().offset + (first * row_bytes())), into, bytes);
-    if (recipe().big_endian) swap_bytes(into, bytes, c10::elementSize(type()));
+  void read(int64_t first, int64_t count, std::byte* into) const final {
+    read_unchecked(first, count, into);
+    if (file_.stamp() == recipe().stamp) return;
+    throw Error(quote_path(recipe().file), " was changed while the run was reading it. Put the data back as it was ",
+                "and start the job again, or start a new run in another --output folder.");
   }
 
+ protected:
+  const File& file() const { return file_; }
+
  private:
+  virtual void read_unchecked(int64_t first, int64_t count, std::byte* into) const = 0;
+
   File file_;
 };
 
-class Hdf5Array final : public Array {
+// It reads and does not map: the node's ranks share the page cache either way, and a file that shrinks or a network
+// file system that fails then gives an error and not SIGBUS.
+class RawFileArray final : public FileArray {
  public:
-  explicit Hdf5Array(Recipe given) : Array(std::move(given)), dataset_(recipe().file, recipe().name) {}
-
-  void read(int64_t first, int64_t count, std::byte* into) const override { dataset_.read_rows(first, count, into); }
+  using FileArray::FileArray;
 
  private:
+  void read_unchecked(int64_t first, int64_t count, std::byte* into) const override {
+    const auto bytes = static_cast<size_t>(count * row_bytes());
+    file().read_at(static_cast<size_t>(recipe().offset + (first * row_bytes())), into, bytes);
+    if (recipe().big_endian) swap_bytes(into, bytes, c10::elementSize(type()));
+  }
+};
+
+class Hdf5Array final : public FileArray {
+ public:
+  explicit Hdf5Array(Recipe given) : FileArray(std::move(given)), dataset_(recipe().file, recipe().name) {}
+
+ private:
+  void read_unchecked(int64_t first, int64_t count, std::byte* into) const override {
+    dataset_.read_rows(first, count, into);
+  }
   Hdf5Dataset dataset_;
 };
 
 // The values of all lists of a ragged data set, end to end.
-class Hdf5ListArray final : public Array {
+class Hdf5ListArray final : public FileArray {
  public:
-  explicit Hdf5ListArray(Recipe given) : Array(std::move(given)), dataset_(recipe().file, recipe().name) {}
+  explicit Hdf5ListArray(Recipe given) : FileArray(std::move(given)), dataset_(recipe().file, recipe().name) {}
 
-  void read(int64_t first, int64_t count, std::byte* into) const override {
+ private:
+  void read_unchecked(int64_t first, int64_t count, std::byte* into) const override {
     const std::span<int64_t> starts = values_of<int64_t>(recipe().tensor);
     const int64_t first_list = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
     const int64_t end_list = std::ranges::lower_bound(starts, first + count) - starts.begin();
@@ -65,14 +87,13 @@ class Hdf5ListArray final : public Array {
       at += length;
     });
   }
-
- private:
   Hdf5Dataset dataset_;
 };
 
 }  // namespace
 
 ArrayPointer make_stored_array(Recipe recipe) {
+  if (!recipe.file.empty() && recipe.stamp == 0) recipe.stamp = File(recipe.file, O_RDONLY).stamp();
   switch (recipe.kind) {
     case Recipe::Kind::raw_file:
       return std::make_shared<RawFileArray>(std::move(recipe));

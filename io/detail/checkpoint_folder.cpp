@@ -31,20 +31,31 @@ std::string read_or_call_damaged(const std::function<std::string()>& read) {
   }
 }
 
+// NFS itself makes the .nfs files, of those that are removed while someone has them open.
+std::vector<fs::path> users_files(const fs::path& checkpoint) {
+  std::vector<fs::path> found;
+  std::error_code gone;
+  for (const fs::path& file : fs::directory_iterator(checkpoint, gone)) {
+    const std::string name = file.filename().string();
+    const bool is_shard = name.starts_with("shard-") &&
+                          name == shard_name(static_cast<size_t>(parse_integer(name.substr(6, 5)).value_or(0)));
+    if (name != "manifest.json" && !is_shard && !name.starts_with(".nfs")) found.push_back(file);
+  }
+  return found;
+}
+
+void hand_over_users_files(const fs::path& replaced, const fs::path& successor) {
+  std::error_code left_in_place;
+  for (const fs::path& file : users_files(replaced)) fs::rename(file, successor / file.filename(), left_in_place);
+}
+
+}  // namespace
+
 Manifest read_manifest(const fs::path& checkpoint) {
   const fs::path file = checkpoint / "manifest.json";
   if (!fs::exists(file)) throw Damaged(quote_path(file), " is missing");
   return parse_manifest(read_or_call_damaged([&] { return File(file, O_RDONLY).read_all(); }), quote_path(file));
 }
-
-// Renamed first, so that a kill leaves no half of a checkpoint under its name.
-void discard(const fs::path& checkpoint) {
-  const fs::path doomed = checkpoint.parent_path() / concat(temporary_prefix, "old-", checkpoint.filename().string());
-  fs::rename(checkpoint, doomed);
-  fs::remove_all(doomed);
-}
-
-}  // namespace
 
 StoredCheckpoint verify_checkpoint(const fs::path& path) {
   StoredCheckpoint checkpoint{.path = path, .manifest = read_manifest(path)};
@@ -131,17 +142,51 @@ std::optional<StoredCheckpoint> CheckpointFolder::newest_whole() {
                    ". Restore one from a copy, or start a new run in another --output folder.");
 }
 
-void CheckpointFolder::tidy() const {
+std::deque<CheckpointFolder::Published>& CheckpointFolder::published() {
+  if (published_) return *published_;
+  std::deque<Published> found;
+  for (const auto& [path, manifest] : newest_first())
+    found.push_back({.path = path, .step = manifest.step, .sequence = manifest.sequence, .interim = manifest.interim});
+  return published_.emplace(std::move(found));
+}
+
+// Renamed first, so that a kill leaves no half of a checkpoint under its name.
+void CheckpointFolder::discard(const fs::path& checkpoint) {
+  if (!users_files(checkpoint).empty()) return;
+  const fs::path doomed = folder_ / concat(temporary_prefix, "old-", checkpoint.filename().string());
+  std::error_code problem;
+  fs::rename(checkpoint, doomed, problem);
+  if (!problem) leftovers_.insert(doomed);
+}
+
+void CheckpointFolder::remove_leftovers() {
+  std::erase_if(leftovers_, [&](const fs::path& leftover) {
+    std::error_code problem;
+    fs::remove_all(leftover, problem);
+    if (problem && !std::exchange(warned_, true)) {
+      log(Level::warning, concat("cannot remove ", quote_path(leftover), ": ", problem.message(),
+                                 ". It is tried again with each save."));
+    }
+    return !problem;
+  });
+}
+
+void CheckpointFolder::tidy() {
   const std::vector<fs::path> entries(fs::directory_iterator(folder_), {});
   for (const fs::path& entry : entries) {
-    const std::string name = entry.filename().string();
-    if (name.starts_with(temporary_prefix)) fs::remove_all(entry);
+    if (entry.filename().string().starts_with(temporary_prefix)) leftovers_.insert(entry);
   }
+  remove_leftovers();
   for (const fs::path& entry : entries) {
     if (entry.extension() != replaced_suffix || !names_a_checkpoint(entry.filename().string())) continue;
-    const fs::path original = fs::path(entry).replace_extension();
-    fs::exists(original) ? discard(entry) : fs::rename(entry, original);
+    if (const fs::path original = fs::path(entry).replace_extension(); fs::exists(original)) {
+      hand_over_users_files(entry, original);
+      discard(entry);
+    } else {
+      fs::rename(entry, original);
+    }
   }
+  remove_leftovers();
 }
 
 fs::path CheckpointFolder::begin(int64_t step) const {
@@ -151,13 +196,12 @@ fs::path CheckpointFolder::begin(int64_t step) const {
 }
 
 void CheckpointFolder::publish(const fs::path& temporary, Manifest& manifest) {
-  const std::vector<StoredCheckpoint> earlier = newest_first();
-  manifest.sequence = earlier.empty() ? 1 : earlier.front().manifest.sequence + 1;
-  {
-    const File file(temporary / "manifest.json", O_WRONLY | O_CREAT);
-    file.append(to_text(manifest));
-    file.sync();
-  }
+  std::deque<Published>& earlier = published();
+  manifest.sequence = earlier.empty() ? 1 : earlier.front().sequence + 1;
+  const File file(temporary / "manifest.json", O_WRONLY | O_CREAT | O_TRUNC);
+  file.append(to_text(manifest));
+  file.sync();
+  file.close();
   sync_path(temporary);
 
   const fs::path target = path_of(manifest.step);
@@ -172,19 +216,34 @@ void CheckpointFolder::publish(const fs::path& temporary, Manifest& manifest) {
     if (access(above.c_str(), R_OK | W_OK) == 0) sync_path(above);
   }
   damaged_.erase(target);
-  if (replaces) discard(replaced);
+  if (replaces) {
+    hand_over_users_files(replaced, target);
+    discard(replaced);
+    std::erase_if(earlier, [&](const Published& each) { return each.path == target; });
+  }
+  earlier.push_front(
+      {.path = target, .step = manifest.step, .sequence = manifest.sequence, .interim = manifest.interim});
 }
 
-void CheckpointFolder::rotate(int64_t keep, std::optional<int64_t> spared) const {
+void CheckpointFolder::rotate(std::optional<int64_t> keep, std::optional<int64_t> spared) {
+  std::deque<Published>& all = published();
+  const auto is_gone = [](const Published& each) {
+    std::error_code unreadable;
+    return !fs::exists(each.path, unreadable) && !unreadable;
+  };
   int64_t kept = 0;
-  for (const auto& [path, manifest] : newest_first()) {
-    // A damaged one must not take the place of a whole one.
-    if (kept < keep) {
-      kept += damaged_.contains(path) ? 0 : 1;
-    } else if (manifest.step != spared) {
-      discard(path);
+  bool discarded = false;
+  for (const Published& each : all) {
+    if (!each.interim && (!keep || kept < *keep)) {
+      // A damaged one must not take the place of a whole one.
+      if (keep && !damaged_.contains(each.path) && !is_gone(each)) ++kept;
+    } else if (&each != &all.front() && each.step != spared) {
+      discard(each.path);
+      discarded = true;
     }
   }
+  if (discarded) std::erase_if(all, is_gone);
+  remove_leftovers();
 }
 
 }  // namespace lockstep::detail

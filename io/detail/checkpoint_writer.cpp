@@ -157,6 +157,7 @@ void write_shards(const fs::path& folder, Manifest& manifest, Catalogue& catalog
     }
     manifest.shards.push_back({.bytes = file.size(), .checksum = checksum_of_file(path)});
     file.sync();
+    file.close();
   }
 }
 
@@ -180,7 +181,7 @@ void CheckpointWriter::write(Snapshot& snapshot, std::optional<int64_t> spared_s
       temporary = folder.begin(snapshot.manifest.step);
       write_shards(temporary, snapshot.manifest, catalogue, shard_bytes, {.comm = comm, .mine = mine});
       folder.publish(temporary, snapshot.manifest);
-      if (keep) folder.rotate(*keep, spared_step);
+      folder.rotate(keep, spared_step);
     } catch (const std::exception& error) {
       failure = concat("rank 0 on ", host_name(), ": ", reason_for(error));
       std::error_code ignored;

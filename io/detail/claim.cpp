@@ -22,14 +22,37 @@ constexpr const char* file_name = ".claim";
 // The lines of a claim.
 enum Line : uint8_t { host, process, started, process_table, beats, line_count };
 
+// Empty if there is no such file. A network file system's error is often gone a moment later.
 std::string contents(const fs::path& file) {
-  std::ifstream stream(file);
-  return {std::istreambuf_iterator<char>(stream), {}};
+  for (int tries = 1;; ++tries) {
+    try {
+      return File(file, O_RDONLY).read_all();
+    } catch (const FileError& error) {
+      if (error.reason == ENOENT || error.reason == ENOTDIR) return "";
+      if (tries == 5) throw;
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+}
+
+// A holder that cannot read its own claim goes on, as nothing says that it has lost it.
+std::string contents_or_nothing(const fs::path& file) {
+  try {
+    return contents(file);
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+std::string first_line(const fs::path& file) {
+  std::string line;
+  std::getline(std::ifstream(file), line);
+  return line;
 }
 
 // Tells a process from a later one with the same id. Empty if it is dead.
 std::string start_time(const std::string& id) {
-  const std::string status = contents(concat("/proc/", id, "/stat"));
+  const std::string status = first_line(concat("/proc/", id, "/stat"));
   const std::vector<std::string> fields = split(status.substr(std::min(status.size(), status.rfind(')'))), ' ');
   constexpr size_t state = 1;
   constexpr size_t start = 20;
@@ -39,7 +62,7 @@ std::string start_time(const std::string& id) {
 // The same for processes whose ids mean the same: one boot of one kernel, one namespace.
 std::string this_process_table() {
   std::error_code unreadable;
-  return concat(trim(contents("/proc/sys/kernel/random/boot_id")), ' ',
+  return concat(first_line("/proc/sys/kernel/random/boot_id"), ' ',
                 fs::read_symlink("/proc/self/ns/pid", unreadable).string());
 }
 
@@ -75,10 +98,8 @@ Claim::Claim(const fs::path& folder) : file_(folder / file_name) {
   std::error_code problem;
   fs::create_directories(folder, problem);
   if (!problem && access(folder.c_str(), W_OK) != 0) problem.assign(errno, std::generic_category());
-  if (problem) {
-    throw InputError("cannot write to ", quote_path(folder), ": ", problem.message(),
-                     ". Choose another --output folder.");
-  }
+  if (problem)
+    refuse_output_folder(concat("cannot write to ", quote_path(folder), ": ", problem.message()), problem.value());
 
   if (fs::exists(file_)) {
     const std::string found = contents(file_);
@@ -87,10 +108,10 @@ Claim::Claim(const fs::path& folder) : file_(folder / file_name) {
   }
   try {
     File(file_, O_WRONLY | O_CREAT | O_EXCL).append(owner_ + beat_line(0));
-  } catch (const Error& error) {
-    if (!contents(file_).empty()) refuse(file_);
+  } catch (const FileError& error) {
+    if (error.reason == EEXIST) refuse(file_);
     fs::remove(file_, problem);
-    throw InputError(error.what(), ". Choose another --output folder.");
+    refuse_output_folder(error.what(), error.reason);
   }
   heart_ = std::thread([this] { beat(); });
 }
@@ -108,13 +129,13 @@ Claim::~Claim() {
   released_.notify_all();
   heart_.join();
   std::error_code ignored;
-  if (contents(file_).starts_with(owner_)) fs::remove(file_, ignored);
+  if (contents_or_nothing(file_).starts_with(owner_)) fs::remove(file_, ignored);
 }
 
 void Claim::beat() {
   std::unique_lock lock(mutex_);
   for (int64_t count = 1; !released_.wait_for(lock, 1s, [&] { return releasing_; }); ++count) {
-    const std::string found = contents(file_);
+    const std::string found = contents_or_nothing(file_);
     if (!found.empty() && !found.starts_with(owner_)) {
       abort_with(concat("another job has taken over ", quote_path(file_.parent_path()), ", so this one ends."),
                  exit_code::failed);

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <iomanip>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -12,6 +14,7 @@
 
 #include <lockstep/io/detail/files.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep::detail {
 namespace {
@@ -44,15 +47,18 @@ std::string read_unpacked(const fs::path& path, size_t limit) {
   gzbuffer(file.get(), block_bytes / 8);
   const size_t packed = fs::file_size(path);
 
+  require_memory(static_cast<double>(std::min(packed, limit)), concat("reading ", quote_path(path)),
+                 "Store the data as HDF5 or .npy, which are read as needed.");
+  const size_t block = std::min(block_bytes, packed + 1);
   std::string bytes;
-  bytes.reserve(std::min(packed + block_bytes, limit));
+  bytes.reserve(std::min(packed + block, limit));
   for (int got = 1; got > 0 && bytes.size() < limit;) {
     const size_t filled = bytes.size();
     if (filled > most_plausible_unpacked(packed)) {
       throw InputError(quote_path(path),
                        " unpacks to more than 200 times its size. If that is right, gunzip it first.");
     }
-    bytes.resize(filled + std::min(block_bytes, limit - filled));
+    bytes.resize(filled + std::min(block, limit - filled));
     got = gzread(file.get(), bytes.data() + filled, static_cast<unsigned>(bytes.size() - filled));
     bytes.resize(filled + static_cast<size_t>(std::max(got, 0)));
   }
@@ -70,11 +76,30 @@ File::File(fs::path path, int flags)
   if (descriptor_ < 0) fail((flags & O_ACCMODE) == O_RDONLY ? "read" : "write");
 }
 
-File::~File() { close(descriptor_); }
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::close() const {
+  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail("write");
+}
+
+int64_t File::stamp() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail("read");
+  const std::array<int64_t, 3> facts{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  return static_cast<int64_t>(XXH3_64bits(facts.data(), sizeof facts));
+}
+
+void refuse_output_folder(const std::string& message, int reason) {
+  if (reason == ENOSPC || reason == EDQUOT || reason == EFBIG)
+    throw Error(message, ". Make room, and start the job again.");
+  throw InputError(message, ". Choose another --output folder.");
+}
 
 void File::fail(const char* action) const {
   const int reason = errno;
-  throw Error("cannot ", action, ' ', quote_path(path_), ": ", std::strerror(reason));
+  throw FileError(concat("cannot ", action, ' ', quote_path(path_), ": ", std::strerror(reason)), reason);
 }
 
 size_t File::size() const {
@@ -140,7 +165,11 @@ void replace_file(const fs::path& path, const std::function<void(const fs::path&
 }
 
 void replace_file(const fs::path& path, std::string_view content) {
-  replace_file(path, [&](const fs::path& temporary) { File(temporary, O_WRONLY | O_CREAT | O_TRUNC).append(content); });
+  replace_file(path, [&](const fs::path& temporary) {
+    const File file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
+    file.append(content);
+    file.close();
+  });
 }
 
 Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) { XXH3_64bits_reset(as_state(state_)); }

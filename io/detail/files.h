@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include <lockstep/runtime/error.h>
+
 // Reading and writing files so that errors name the path and a crash leaves no half of one.
 namespace lockstep::detail {
 
@@ -21,6 +23,16 @@ size_t most_plausible_unpacked(size_t packed_bytes);
 
 /// The file's bytes, unpacked if it is gzipped. With a `limit`, only the first so many.
 std::string read_unpacked(const fs::path& path, size_t limit = std::string::npos);
+
+/// A call on a file that failed, with the system's reason.
+class FileError : public Error {
+ public:
+  FileError(const std::string& message, int code) : Error(message), reason(code) {}
+  int reason;
+};
+
+/// For a folder that cannot be made or written. A full disk is no bad input: with room, the same command works.
+[[noreturn]] void refuse_output_folder(const std::string& message, int reason);
 
 /// An open file. All errors are thrown with its path and the system's reason.
 class File {
@@ -39,12 +51,16 @@ class File {
   void sync() const;
   /// Lets the disk begin on what is written so far. It promises nothing; `sync` reports any failure.
   void start_sync() const;
+  /// Ends the writing. A network file system may report a failed write only now.
+  void close() const;
+  /// Tells one state of the content from another, by the file's size and time.
+  int64_t stamp() const;
 
  private:
   [[noreturn]] void fail(const char* action) const;
 
   fs::path path_;
-  int descriptor_;
+  mutable int descriptor_;
 };
 
 /// Raises the limit on open files as far as it goes: a split may be thousands of files, each kept open.

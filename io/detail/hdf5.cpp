@@ -98,6 +98,7 @@ void Hdf5File::write(const fs::path& path, const TensorMap& tensors) {
     const at::Tensor values = tensors.at(reserved[i].name).cpu().contiguous();
     file.write_at(offsets[i], values.const_data_ptr(), values.nbytes());
   }
+  file.close();
 }
 
 void Hdf5File::add_text(const fs::path& path, const std::string& name, const std::vector<std::string>& texts) {
@@ -133,14 +134,20 @@ std::vector<std::string> Hdf5File::names() const {
 }
 
 std::string Hdf5File::text_attribute(const std::string& object, const char* name) const {
+  const std::vector<std::string> texts = text_list_attribute(object, name);
+  return texts.size() == 1 ? texts.front() : "";
+}
+
+std::vector<std::string> Hdf5File::text_list_attribute(const std::string& object, const char* name) const {
   const auto lock = enter_hdf5();
   const Checker& check = open_->check;
   const Id attribute(open_->attribute(object, name));
-  if (attribute < 0) return "";
+  if (attribute < 0) return {};
   const Id type(check(H5Aget_type(attribute)));
   const Id space(check(H5Aget_space(attribute)));
-  if (H5Tget_class(type) != H5T_STRING || H5Sget_simple_extent_npoints(space) != 1) return "";
-  return read_strings(type, 1, [&](void* into) { check(H5Aread(attribute, type, into)); }).front();
+  const hssize_t count = H5Sget_simple_extent_npoints(space);
+  if (H5Tget_class(type) != H5T_STRING || count < 1) return {};
+  return read_strings(type, static_cast<size_t>(count), [&](void* into) { check(H5Aread(attribute, type, into)); });
 }
 
 std::vector<int64_t> Hdf5File::integer_attribute(const std::string& object, const char* name) const {

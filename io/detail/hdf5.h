@@ -34,6 +34,7 @@ class Hdf5File {
   std::vector<std::string> names() const;
   /// Empty if the group or data set has no such attribute.
   std::string text_attribute(const std::string& object, const char* name) const;
+  std::vector<std::string> text_list_attribute(const std::string& object, const char* name) const;
   std::vector<int64_t> integer_attribute(const std::string& object, const char* name) const;
   /// For a data set from lay_out, where bf16 and fp16 are stored as their bits.
   at::Tensor read_as(const std::string& name, at::ScalarType type) const;

@@ -1,4 +1,5 @@
 #include <array>
+#include <map>
 
 #include <c10/util/accumulate.h>
 
@@ -7,6 +8,7 @@
 #include <lockstep/io/detail/sizes.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep::detail {
 
@@ -45,8 +47,13 @@ std::optional<fs::path> find_source(const fs::path& own, const fs::path& source)
   return std::nullopt;
 }
 
-// HDF5 reads a virtual data set whose sources are gone as fill values, and reports nothing.
-void require_sources(const Checker& check, hid_t creation) {
+// For each file and data set that a virtual data set is made of, how many values it takes from there.
+using Sources = std::map<std::pair<fs::path, std::string>, int64_t>;
+
+// HDF5 reads what has no source as fill values, and reports nothing.
+Sources sources_of(const Checker& check, hid_t creation, int64_t claimed, const std::string& what) {
+  Sources sources;
+  int64_t unmapped = claimed;
   size_t count = 0;
   check(H5Pget_virtual_count(creation, &count));
   for (size_t i = 0; i < count; ++i) {
@@ -61,7 +68,17 @@ void require_sources(const Checker& check, hid_t creation) {
     const Id source(open_for_reading({.path = *found}));
     if (H5Oexists_by_name(source, dataset.c_str(), H5P_DEFAULT) <= 0)
       throw missing(concat(quote(dataset), " in ", quote(file)));
+    // A mapping that grows with its source has no count, and sets the size itself.
+    const int64_t mapped = H5Sget_select_npoints(Id(check(H5Pget_virtual_vspace(creation, i))));
+    unmapped -= mapped < 0 ? unmapped : std::min(mapped, unmapped);
+    int64_t& taken = sources[{*found, dataset}];
+    taken = std::max(taken, mapped);
   }
+  if (unmapped > 0) {
+    throw InputError(what, " is a virtual data set that claims ", counted(claimed, "value"), " and maps only ",
+                     with_commas(claimed - unmapped), ". Give it the size of its parts.");
+  }
+  return sources;
 }
 
 // Otherwise the error would be about a folder of plugins.
@@ -128,18 +145,29 @@ Hdf5Dataset::Hdf5Dataset(const fs::path& path, const std::string& name)
   open_ = std::make_shared<Open>(path, name);
   sizes_ = sizes_of(open_->check, open_->dataset);
   is_text_ = H5Tget_class(open_->stored) == H5T_STRING;
+  is_unicode_ = is_text_ && H5Tget_cset(open_->stored) == H5T_CSET_UTF8;
   is_ragged_ = H5Tget_class(open_->stored) == H5T_VLEN && sizes_.size() == 1;
   type_ = is_ragged_ ? readable_type(Id(open_->check(H5Tget_super(open_->stored)))) : readable_type(open_->stored);
 }
 
-void Hdf5Dataset::require_contents() const {
+void Hdf5Dataset::require_contents(int virtual_depth) const {
+  constexpr int deepest = 8;
   constexpr int64_t always_plausible = int64_t{64} << 20;
   constexpr int64_t best_packing = 1000;
   const auto lock = enter_hdf5();
   const int64_t bytes = checked_bytes(sizes_, H5Tget_size(open_->stored), what_);
   const Id creation(open_->check(H5Dget_create_plist(open_->dataset)));
   if (H5Pget_layout(creation) == H5D_VIRTUAL) {
-    require_sources(open_->check, creation);
+    if (virtual_depth == deepest)
+      throw InputError(what_, " is a virtual data set that is made of itself. Write it again.");
+    for (const auto& [place, taken] : sources_of(open_->check, creation, c10::multiply_integers(sizes_), what_)) {
+      const Hdf5Dataset source(place.first, place.second);
+      source.require_contents(virtual_depth + 1);
+      if (const int64_t held = c10::multiply_integers(source.sizes_); held < taken) {
+        throw InputError(what_, " takes ", counted(taken, "value"), " from ", source.what_, ", which has ",
+                         with_commas(held), ". Give it the size of its parts.");
+      }
+    }
     return;
   }
   require_filters(creation, what_);
@@ -147,7 +175,7 @@ void Hdf5Dataset::require_contents() const {
   const auto stored = static_cast<int64_t>(H5Dget_storage_size(open_->dataset));
   if (stored == 0) throw InputError(what_, " was created but never written. Write the file again.");
   if (H5Pget_layout(creation) == H5D_CHUNKED && lacks_chunks(open_->check, open_->dataset, creation, sizes_)) {
-    log(Level::warning, concat(what_, " has parts that were never written, which read as its fill value."));
+    throw InputError(what_, " has parts that were never written. Write them, or resize it to the rows that were.");
   }
   if (bytes > always_plausible && bytes / best_packing > stored) {
     throw InputError(what_, " claims ", counted(bytes, "byte"), ", more than 1,000 times the ", stored,
@@ -182,6 +210,7 @@ void Hdf5Dataset::read_lists(int64_t first, int64_t count, const ListVisitor& vi
 }
 
 std::vector<std::string> Hdf5Dataset::read_text() const {
+  require_memory(static_cast<double>(c10::multiply_integers(sizes_)) * sizeof(std::string), what_, "Use fewer rows.");
   const auto lock = enter_hdf5();
   return read_strings(open_->stored, static_cast<size_t>(c10::multiply_integers(sizes_)), [&](void* into) {
     open_->check(H5Dread(open_->dataset, open_->stored, H5S_ALL, H5S_ALL, H5P_DEFAULT, into));

@@ -20,11 +20,13 @@ class Hdf5Dataset {
   /// What its numbers are read as; nothing if it has no numbers.
   std::optional<c10::ScalarType> type() const { return type_; }
   bool is_text() const { return is_text_; }
+  /// Text that the file declares to be UTF-8.
+  bool is_unicode() const { return is_unicode_; }
   /// Each row is a list of its own length.
   bool is_ragged() const { return is_ragged_; }
 
   /// Refuses one that is empty, or whose values are not really there: HDF5 would read those as zeros.
-  void require_contents() const;
+  void require_contents(int virtual_depth = 0) const;
 
   struct Location {
     std::filesystem::path file;
@@ -45,6 +47,7 @@ class Hdf5Dataset {
   std::vector<int64_t> sizes_;
   std::optional<c10::ScalarType> type_;
   bool is_text_ = false;
+  bool is_unicode_ = false;
   bool is_ragged_ = false;
 };
 

@@ -44,7 +44,8 @@ Manifest decode_manifest(const json& document) {
   Manifest manifest{.format_version = document.at("format_version"),
                     .sequence = document.at("sequence"),
                     .step = document.at("step"),
-                    .settings = document.at("settings")};
+                    .settings = document.at("settings"),
+                    .interim = document.value("interim", false)};
   for (const auto& [name, value] : document.at("values").items()) manifest.values[name] = decode(value);
   for (const json& shard : document.at("shards")) {
     manifest.shards.push_back({.bytes = shard.at("bytes"), .checksum = shard.at("xxh3")});
@@ -70,6 +71,7 @@ std::string to_text(const Manifest& manifest) {
                 {"sequence", manifest.sequence}, {"step", manifest.step},
                 {"settings", manifest.settings}, {"values", json::object()},
                 {"tensors", json::object()},     {"shards", json::array()}};
+  if (manifest.interim) document["interim"] = true;
   for (const auto& [name, value] : manifest.values) document["values"][name] = encode(value);
   for (const auto& [name, tensor] : manifest.tensors) {
     document["tensors"][name] = {{"dtype", tensor.type}, {"shape", tensor.sizes}, {"shard", tensor.shard}};

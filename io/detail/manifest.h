@@ -42,6 +42,7 @@ struct Manifest {
   std::map<std::string, Value> values;
   std::map<std::string, StoredTensor> tensors;
   std::vector<StoredShard> shards;
+  bool interim = false;  ///< Saved by the clock, to be removed once there is a newer one.
 };
 
 std::string shard_name(size_t index);

@@ -1,4 +1,5 @@
 #include <ctime>
+#include <fstream>
 #include <iomanip>
 
 #include <fcntl.h>
@@ -22,8 +23,8 @@ fs::path make_new_run_folder(const fs::path& parent) {
     fs::path folder = parent / concat(std::put_time(&local, "%Y%m%d-%H%M%S"), attempt > 1 ? concat('-', attempt) : "");
     if (fs::create_directory(folder, problem)) return folder;
   }
-  throw InputError("cannot make a folder under ", quote_path(fs::absolute(parent)), ": ", problem.message(),
-                   ". Name another with --output.");
+  refuse_output_folder(concat("cannot make a folder under ", quote_path(fs::absolute(parent)), ": ", problem.message()),
+                       problem.value());
 }
 
 RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {}
@@ -46,21 +47,42 @@ std::string RunFolder::read_whole_lines(const std::string& name) const {
 
 bool RunFolder::has_checkpoints() const { return !CheckpointFolder(path_ / "checkpoints").list().empty(); }
 
+bool RunFolder::holds_run() const {
+  const auto first_line = [&](const char* name) {
+    std::string line(32, '\0');
+    std::ifstream(path_ / name).read(line.data(), std::ssize(line));
+    return line;
+  };
+  std::error_code absent;
+  return fs::file_size(path_ / "progress.jsonl", absent) == 0 ||
+         first_line("progress.jsonl").starts_with(R"({"event":"start","step":)") ||
+         (fs::is_directory(path_ / "checkpoints", absent) &&
+          (has_checkpoints() || first_line("metrics.jsonl").starts_with(R"({"split":")")));
+}
+
+void RunFolder::refuse_others_files() const {
+  if (holds_run()) return;
+  for (const char* name :
+       {"config.yaml", "run.log", "metrics.jsonl", "progress.jsonl", "summary.json", "trace.json", "last.safetensors",
+        "best.safetensors", "ema.safetensors", "predictions-valid.h5", "predictions-test.h5"}) {
+    if (std::error_code unreadable; fs::exists(fs::symlink_status(path_ / name, unreadable))) {
+      throw InputError("a run writes ", quote_path(path_ / name), ", and that file is there already and is no run's. ",
+                       "Use another --output folder, or rename the file.");
+    }
+  }
+}
+
 void RunFolder::open() {
+  // This file comes first, as it marks the folder as a run's.
+  progress_ = std::make_unique<File>(path_ / "progress.jsonl", O_WRONLY | O_APPEND | O_CREAT);
   set_log_file(path_ / "run.log");
   metrics_ = std::make_unique<File>(path_ / "metrics.jsonl", O_WRONLY | O_APPEND | O_CREAT);
 }
 
 void RunFolder::begin(const Settings& settings, const std::string& lines) {
-  if (fs::exists(path_ / "config.yaml") && !fs::exists(path_ / "run.log")) {
-    const fs::path kept = path_ / "config.original.yaml";
-    fs::copy_file(path_ / "config.yaml", kept, fs::copy_options::skip_existing);
-    log(Level::warning, concat("the output folder's own config.yaml is kept as ", quote_path(kept), "."));
-  }
+  replace_file(path_ / "progress.jsonl", read_whole_lines("progress.jsonl"));
   replace_file(path_ / "config.yaml", to_yaml(settings));
   replace_file(path_ / "metrics.jsonl", lines);
-  replace_file(path_ / "progress.jsonl", read_whole_lines("progress.jsonl"));
-  progress_ = std::make_unique<File>(path_ / "progress.jsonl", O_WRONLY | O_APPEND);
   open();
 }
 

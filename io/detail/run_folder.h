@@ -28,6 +28,10 @@ class RunFolder {
   /// The same, without a last line that is still being written, or that a crash cut short.
   std::string read_whole_lines(const std::string& name) const;
   bool has_checkpoints() const;
+  /// Whether a run has begun to write here. Only then are the files with a run's names its own.
+  bool holds_run() const;
+  /// Throws an InputError if a run would write to a file that is someone else's.
+  void refuse_others_files() const;
 
   /// Opens run.log and metrics.jsonl, to add to them.
   void open();

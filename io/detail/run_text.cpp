@@ -13,7 +13,7 @@ using Json = nlohmann::ordered_json;
 Json encode(const Record& record) {
   Json line{{"split", record.split}, {"step", record.step}, {"epoch", record.epoch}};
   for (const auto& [name, value] : record.scores) {
-    line[name] = name == "samples" ? Json(static_cast<int64_t>(value)) : Json(value);
+    line[name] = name == "samples" || name == "also_in_training" ? Json(static_cast<int64_t>(value)) : Json(value);
   }
   return line;
 }

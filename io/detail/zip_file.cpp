@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <zip.h>
@@ -5,6 +6,7 @@
 #include <lockstep/io/detail/files.h>
 #include <lockstep/io/detail/zip_file.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep::detail {
 namespace {
@@ -43,11 +45,18 @@ std::string ZipFile::read(const std::string& name) const {
   }
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (!file) refuse_archive(path_, concat(quote(name), ": ", zip_strerror(archive)));
-  // Asking for one byte too many reaches the end, where the checksum is compared.
+  require_memory(static_cast<double>(entry.size), concat(quote_path(path_), ": ", quote(name)),
+                 "Store large data as HDF5 or .npy, which are read as needed.");
+  // Asking for one byte too many reaches the end, where the checksum is compared. zlib counts a read in 32 bits.
+  constexpr size_t most_at_once = size_t{1} << 30U;
   std::string bytes(entry.size + 1, '\0');
-  zip_int64_t got = zip_fread(file.get(), bytes.data(), bytes.size());
-  if (got >= 0 && zip_fread(file.get(), &bytes.back(), 1) != 0) got = -1;
-  if (std::cmp_not_equal(got, entry.size)) {
+  size_t filled = 0;
+  zip_int64_t got = 1;
+  while (got > 0 && filled < bytes.size()) {
+    got = zip_fread(file.get(), &bytes[filled], std::min(most_at_once, bytes.size() - filled));
+    filled += static_cast<size_t>(std::max<zip_int64_t>(got, 0));
+  }
+  if (got < 0 || filled != entry.size) {
     refuse_archive(path_, concat(quote(name), ": ", got < 0 ? zip_file_strerror(file.get()) : "it has another size"));
   }
   bytes.pop_back();

@@ -27,11 +27,13 @@ struct Group {
   }
 };
 
-StoredField sparse_matrix(const Group& group, const std::vector<int64_t>& shape) {
+StoredField sparse_matrix(const Group& group, const std::vector<int64_t>& shape, bool by_rows) {
   const at::Tensor starts = group.numbers(group.name + "/indptr")->all().to(at::kLong);
-  if (shape.size() != 2 || starts.numel() - 1 != shape[0]) group.refuse();
-  return {.numbers = sparse_array(group.numbers(group.name + "/data"), group.numbers(group.name + "/indices"), starts,
-                                  shape[1], group.what())};
+  if (shape.size() != 2 || starts.numel() - 1 != shape[by_rows ? 0 : 1]) group.refuse();
+  const ArrayPointer values = group.numbers(group.name + "/data");
+  const ArrayPointer indices = group.numbers(group.name + "/indices");
+  return {.numbers = by_rows ? sparse_array(values, indices, starts, shape[1], group.what())
+                             : sparse_array_by_columns(*values, *indices, starts, shape[0], group.what())};
 }
 
 StoredField categories(const Group& group, const std::string& codes_at, const std::string& names_at) {
@@ -70,12 +72,9 @@ StoredField with_gaps(const Group& group) {
 
 std::function<StoredField()> reader_of(const Hdf5File& file, const Group& group) {
   const std::string encoding = file.text_attribute(group.name, "encoding-type");
-  if (encoding == "csr_matrix") {
-    return [group, shape = file.integer_attribute(group.name, "shape")] { return sparse_matrix(group, shape); };
-  }
-  if (encoding == "csc_matrix") {
-    return [group]() -> StoredField {
-      throw InputError(group.what(), " is stored by columns, and training reads rows. Convert it with tocsr().");
+  if (encoding == "csr_matrix" || encoding == "csc_matrix") {
+    return [group, shape = file.integer_attribute(group.name, "shape"), by_rows = encoding == "csr_matrix"] {
+      return sparse_matrix(group, shape, by_rows);
     };
   }
   if (encoding == "categorical") {
@@ -109,6 +108,39 @@ void gather_old_categories(const fs::path& path, FieldReaders& readers) {
   std::erase_if(readers, [&](const auto& entry) { return entry.first.starts_with(folder); });
 }
 
+StoredField side_by_side(const Group& frame, const Names& names, const FieldReaders& columns) {
+  std::vector<ArrayPointer> parts;
+  for (const std::string& name : names) {
+    const StoredField column = columns.at(name)();
+    if (!column.numbers) {
+      throw InputError(frame.what(), " has text in its column ", quote(name), ". Name its other columns with --input.");
+    }
+    if (column.spans.defined() || (!parts.empty() && column.numbers->rows() != parts.front()->rows())) frame.refuse();
+    parts.push_back(column.numbers);
+  }
+  return {.numbers = join_arrays(std::move(parts), at::kDouble), .element_names = names};
+}
+
+// A data frame in obsm is a field, as each of its columns is.
+void add_frames(const Hdf5File& file, const fs::path& path, FieldReaders& readers) {
+  std::set<std::string> frames;
+  for (const auto& [name, reader] : readers) {
+    if (name.starts_with("obsm/") && name.rfind('/') > 4) frames.insert(name.substr(0, name.rfind('/')));
+  }
+  for (const std::string& frame : frames) {
+    const Names names = file.text_list_attribute(frame, "column-order");
+    FieldReaders columns;
+    for (const std::string& name : names) {
+      if (const auto found = readers.find(concat(frame, '/', name)); found != readers.end())
+        columns[name] = found->second;
+    }
+    if (names.empty() || columns.size() != names.size()) continue;
+    readers[frame] = [group = Group{.path = path, .name = frame}, names, columns] {
+      return side_by_side(group, names, columns);
+    };
+  }
+}
+
 void name_genes(const Hdf5File& file, FieldReaders& readers) {
   for (auto& [name, reader] : readers) {
     if (name != "X" && name != "raw/X" && !name.starts_with("layers/")) continue;
@@ -129,6 +161,7 @@ void gather_anndata_fields(const Hdf5File& file, const fs::path& path, FieldRead
   gather_groups(file, path, readers);
   if (file.text_attribute("obs", "_index").empty()) return;
   gather_old_categories(path, readers);
+  add_frames(file, path, readers);
   name_genes(file, readers);
   // Only these have a row for each cell.
   std::erase_if(readers, [](const auto& entry) {

@@ -7,8 +7,8 @@ namespace {
 
 class ArrayFile final : public DataFile {
  public:
-  ArrayFile(std::string name, std::string format, FieldReaders readers, Format kind)
-      : DataFile(std::move(name)), kind_(kind), format_(std::move(format)), readers_(std::move(readers)) {
+  ArrayFile(std::string name, ArrayFormat format, FieldReaders readers)
+      : DataFile(std::move(name)), format_(std::move(format)), readers_(std::move(readers)) {
     if (readers_.empty()) throw InputError(this->name(), " holds no arrays. Name a file that holds samples.");
     if (readers_.size() == 1 && readers_.contains("")) {
       readers_ = {{"x", readers_.at("")}};
@@ -16,8 +16,9 @@ class ArrayFile final : public DataFile {
     }
   }
 
-  Formats formats(const std::optional<std::string>& /*field*/) const override { return {kind_}; }
-  std::string format() const override { return format_; }
+  Formats formats(const std::optional<std::string>& /*field*/) const override { return {format_.kind}; }
+  std::string format() const override { return format_.name; }
+  bool holds_strings(const std::string& field) const override { return kind(field) != FieldKind::numbers; }
   std::optional<std::string> nameless_field() const override { return nameless_; }
 
   Names fields() const override {
@@ -68,13 +69,16 @@ class ArrayFile final : public DataFile {
     if (const auto known = read_.find(field); known != read_.end()) return known->second;
     StoredField fresh = readers_.at(field)();
     for (Names* texts : {&fresh.text, &fresh.element_names}) {
-      for (std::string& each : *texts) each = decode_text(std::move(each), what(field));
+      const std::string encoding = fresh.is_unicode ? "" : format_.encoding;
+      for (size_t i = 0; i < texts->size(); ++i) {
+        std::string& each = (*texts)[i];
+        if (!is_ascii(each)) each = decode_text(std::move(each), concat(what(field), ", string ", i), encoding);
+      }
     }
     return read_[field] = std::move(fresh);
   }
 
-  Format kind_;
-  std::string format_;
+  ArrayFormat format_;
   FieldReaders readers_;
   std::optional<std::string> nameless_;
   mutable std::map<std::string, StoredField> read_;
@@ -82,8 +86,8 @@ class ArrayFile final : public DataFile {
 
 }  // namespace
 
-DataFilePointer open_arrays(std::string name, std::string format, FieldReaders readers, Format kind) {
-  return std::make_unique<ArrayFile>(std::move(name), std::move(format), std::move(readers), kind);
+DataFilePointer open_arrays(std::string name, ArrayFormat format, FieldReaders readers) {
+  return std::make_unique<ArrayFile>(std::move(name), std::move(format), std::move(readers));
 }
 
 }  // namespace lockstep::detail

@@ -13,7 +13,7 @@ class CsvTable final : public Table {
   CsvTable(std::string name, std::string text, const OpenOptions& options)
       : Table(std::move(name)), text_(std::move(text)), layout_(find_layout(text_, this->name(), options)) {
     name_columns(layout_.columns);
-    if (options.read.decimal_mark) style_ = {.decimal_mark = *options.read.decimal_mark, .chosen = true};
+    if (options.read.decimal_mark) style_ = {.decimal_mark = *options.read.decimal_mark, .settled = true};
   }
 
   Formats formats(const std::optional<std::string>& /*field*/) const override { return {Format::csv}; }
@@ -25,6 +25,7 @@ class CsvTable final : public Table {
 
   void visit_rows(const RowVisitor& visit) const override {
     CsvScanner rows(text_, layout_.delimiter, layout_.rows.front());
+    if (!layout_.quoting) rows.keep_quotes();
     if (layout_.columns.size() == 1) rows.keep_quoted_blanks();
     while (rows.next() && visit(rows.cells())) {
     }
@@ -33,8 +34,9 @@ class CsvTable final : public Table {
   // One for the whole file: beside 0,5 in one column, 1.250 in another is not one and a quarter.
   NumberStyle number_style() const override {
     if (!style_) {
-      const bool comma = has_plain_decimal_comma();
-      style_ = {.decimal_mark = comma || points_may_group() ? ',' : '.'};
+      const Evidence found = evidence();
+      const bool comma = found.both_marks ? found.both_marks == ',' : found.decimal_comma || points_may_group();
+      style_ = {.decimal_mark = comma ? ',' : '.', .settled = found.both_marks.has_value()};
     }
     return *style_;
   }
@@ -58,12 +60,28 @@ class CsvTable final : public Table {
     return found;
   }
 
-  // Whether some cell, such as 0,5, has a comma that cannot be separating thousands.
-  bool has_plain_decimal_comma() const {
-    if (text_.find(layout_.delimiter == ',' ? '"' : ',', layout_.rows.front()) == std::string::npos) return false;
-    return any_cell([](std::string_view cell) {
-      return cell.find(',') != std::string_view::npos && parse_cell(cell, ',', false) && !parse_cell(cell, '.', true);
+  struct Evidence {
+    /// A cell such as 0,5 has a comma that cannot be separating thousands.
+    bool decimal_comma = false;
+    /// The decimal one in a cell such as 7,110.20.
+    std::optional<char> both_marks;
+  };
+
+  Evidence evidence() const {
+    Evidence found;
+    if (text_.find(layout_.delimiter == ',' ? '"' : ',', layout_.rows.front()) == std::string::npos) return found;
+    visit_rows([&](Cells cells) {
+      for (const std::string_view cell : cells) {
+        if (cell.find(',') == std::string_view::npos) continue;
+        if (cell.find('.') == std::string_view::npos) {
+          found.decimal_comma = found.decimal_comma || (parse_cell(cell, ',', false) && !parse_cell(cell, '.', true));
+        } else if (could_be_number(cell)) {
+          found.both_marks = cell[cell.find_last_of(".,")];
+        }
+      }
+      return !found.both_marks;
     });
+    return found;
   }
 
   std::string text_;

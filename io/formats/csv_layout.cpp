@@ -95,13 +95,16 @@ std::vector<std::string> name_columns(const Cells& cells, bool has_header, bool 
   return names;
 }
 
+[[noreturn]] void refuse_long_row(const std::string& name, size_t line) {
+  throw InputError(name, ", line ", line,
+                   " starts a row that is longer than the limit of 64 MB. Store such rows in HDF5.");
+}
+
+// Before any is cut into cells.
 void refuse_long_lines(std::string_view text, const std::string& name) {
   for (size_t begin = 0; text.size() - begin > longest_record;) {
     const size_t last_break = text.substr(begin, longest_record + 1).find_last_of("\r\n");
-    if (last_break == std::string_view::npos) {
-      throw InputError(name, ", line ", line_at(text, begin),
-                       " is longer than the limit of 64 MB. Store such rows in HDF5.");
-    }
+    if (last_break == std::string_view::npos) refuse_long_row(name, line_at(text, begin));
     begin += last_break + 1;
   }
 }
@@ -118,8 +121,10 @@ void find_rows(CsvScanner& scanner, bool has_header, std::string_view text, cons
     const Cells& cells = scanner.cells();
     if (scanner.malformed()) {
       throw InputError(here(),
-                       ": a quotation mark is not closed, or has text after it. Write one inside a cell as \"\".");
+                       ": a quotation mark is not closed, or has text after it. Write one inside a cell as \"\", ",
+                       "or if the file quotes no cells, pass --quotes no.");
     }
+    if (scanner.length() > longest_record + 2) refuse_long_row(name, line_at(text, scanner.offset()));
     // Spreadsheets add empty cells at the ends of rows.
     if (cells.size() != named &&
         (cells.size() < named || filled({cells.begin() + static_cast<ptrdiff_t>(named), cells.end()}) > 0)) {
@@ -134,7 +139,25 @@ void find_rows(CsvScanner& scanner, bool has_header, std::string_view text, cons
     empty_rows = scanner.empty_rows() - empty_rows_above;
   }
   if (empty_rows > 0)
-    log(Level::warning, concat(name, ": skipped ", counted(empty_rows, "row"), " with only empty cells."));
+    log(Level::info, concat(name, ": skipped ", counted(empty_rows, "row"), " with only empty cells."));
+}
+
+// Many writers of TSV quote nothing. A quotation that one row opens and a later one closes then looks like one cell.
+void refuse_doubtful_quotes(std::string_view text, const std::string& name, const CsvLayout& layout) {
+  if (text.find('"', layout.rows.front()) == std::string_view::npos) return;
+  CsvScanner lines(text, layout.delimiter, layout.rows.front());
+  lines.keep_quotes();
+  std::vector<size_t> starts;
+  while (lines.next()) {
+    if (lines.cells().size() != layout.columns.size()) return;
+    starts.push_back(lines.offset());
+  }
+  if (starts.size() <= layout.rows.size()) return;
+  const size_t opened = *(std::ranges::mismatch(layout.rows, starts).in1 - 1);
+  throw InputError(name, ", line ", line_at(text, opened),
+                   " opens a quotation that a later line closes, so the file has ", "either ", starts.size(),
+                   " rows or ", layout.rows.size(), ". Pass --quotes no if each line is a row, ",
+                   "or --quotes yes if those lines are one cell.");
 }
 
 size_t header_offset(std::string_view text, char delimiter, size_t start, const std::string& name, bool has_header) {
@@ -155,7 +178,7 @@ bool CsvScanner::next() {
     bool blank = true;
     for (bool more = true; more; ++at_) {
       while (at_ < text_.size() && text_[at_] == ' ' && delimiter_ != ' ') ++at_;
-      cells_.push_back(at_ < text_.size() && text_[at_] == '"' ? quoted_cell() : plain_cell());
+      cells_.push_back(quoting_ && at_ < text_.size() && text_[at_] == '"' ? quoted_cell() : plain_cell());
       blank = blank && cells_.back().empty();
       more = at_ < text_.size() && text_[at_] == delimiter_;
     }
@@ -218,12 +241,14 @@ CsvLayout find_layout(std::string_view text, const std::string& name, const Open
   const ReadOptions& options = how.read;
   refuse_long_lines(text, name);
   const bool excel_hint = text.starts_with("sep=") && text.size() > 5 && ends_line(text[5]);
-  CsvLayout layout{.delimiter = options.delimiter.value_or(excel_hint ? text[4] : guess_delimiter(text))};
+  CsvLayout layout{.delimiter = options.delimiter.value_or(excel_hint ? text[4] : guess_delimiter(text)),
+                   .quoting = options.quoting.value_or(true)};
   const bool has_header = options.header.value_or(true);
   CsvScanner scanner(text, layout.delimiter,
                      header_offset(text, layout.delimiter, excel_hint ? 5 : 0, name, has_header));
   const auto here = [&] { return concat(name, ", line ", line_at(text, scanner.offset())); };
 
+  if (!layout.quoting) scanner.keep_quotes();
   scanner.next();
   if (!options.header && looks_like_data(scanner.cells())) {
     throw InputError(here(),
@@ -245,6 +270,7 @@ CsvLayout find_layout(std::string_view text, const std::string& name, const Open
   layout.columns.resize(named);
   find_rows(scanner, has_header, text, name, layout);
   if (layout.rows.empty()) throw InputError(name, " has a header but no rows. Name a file that holds samples.");
+  if (!options.quoting) refuse_doubtful_quotes(text, name, layout);
   return layout;
 }
 

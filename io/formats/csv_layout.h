@@ -21,6 +21,9 @@ class CsvScanner {
   /// Trimmed and unquoted. They last until the next record.
   const std::vector<std::string_view>& cells() const { return cells_; }
   size_t offset() const { return record_; }
+  size_t length() const { return at_ - record_; }
+  /// Quotation marks are then text like any other.
+  void keep_quotes() { quoting_ = false; }
   /// In a table of one column, "" is how writers mark an empty cell.
   void keep_quoted_blanks() { keeps_quoted_blank_ = true; }
   /// How many records of only empty cells it has passed over.
@@ -37,6 +40,7 @@ class CsvScanner {
   size_t at_;
   size_t record_ = 0;
   bool malformed_ = false;
+  bool quoting_ = true;
   bool keeps_quoted_blank_ = false;
   int64_t empty_rows_ = 0;
   std::vector<std::string_view> cells_;
@@ -45,6 +49,7 @@ class CsvScanner {
 
 struct CsvLayout {
   char delimiter = ',';
+  bool quoting = true;
   std::vector<std::string> columns;  ///< An unnamed one is empty.
   std::vector<size_t> rows;          ///< Where each begins in the text.
 };

@@ -90,8 +90,12 @@ std::string DataFile::place_among(int64_t row, const Names& fields, int64_t inde
   return place(row, fields.back());
 }
 
-Words DataFile::words(const std::string& field) const {
-  const FieldKind found = kind(field);
+Words DataFile::words(const std::string& field, Strings strings) const {
+  FieldKind found = kind(field);
+  if (found == FieldKind::numbers && strings == Strings::as_written && holds_strings(field)) {
+    const bool listed = std::ranges::any_of(text(field), [](const std::string& cell) { return cell.starts_with('['); });
+    found = listed ? FieldKind::word_lists : FieldKind::text;
+  }
   if (found == FieldKind::word_lists) return word_lists(field);
   Words all;
   if (found == FieldKind::text || has_digit_names(field)) {

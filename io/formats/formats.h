@@ -6,7 +6,7 @@
 // One reader for each format, and the choice among them.
 namespace lockstep::detail {
 
-/// The longest line of a table, and the longest record of JSON.
+/// The longest row of a table or of JSON.
 inline constexpr size_t longest_record = size_t{64} << 20U;
 
 struct OpenOptions {
@@ -28,9 +28,9 @@ DataFilePointer open_file(const std::filesystem::path& path, const OpenOptions& 
 DataFilePointer open_csv(std::string name, std::string text, const OpenOptions& options);
 DataFilePointer open_json(std::string name, std::string_view text);
 DataFilePointer open_prose(std::string name, std::string text, OpenOptions::Prose how);
-DataFilePointer open_hdf5(const std::filesystem::path& path);
-DataFilePointer open_npy(const std::filesystem::path& path);
-DataFilePointer open_npz(const std::filesystem::path& path);
+DataFilePointer open_hdf5(const std::filesystem::path& path, const std::string& encoding);
+DataFilePointer open_npy(const std::filesystem::path& path, const std::string& encoding);
+DataFilePointer open_npz(const std::filesystem::path& path, const std::string& encoding);
 DataFilePointer open_safetensors(const std::filesystem::path& path);
 DataFilePointer open_idx(const std::filesystem::path& path);
 

@@ -35,7 +35,7 @@ StoredField read_hdf5_field(const fs::path& path, const std::string& name) {
   const at::IntArrayRef sizes = dataset.sizes();
   if (dataset.is_text()) {
     const int64_t width = c10::multiply_integers(sizes.slice(1));
-    return {.text = dataset.read_text(), .words_per_row = width > 1 ? width : 0};
+    return {.text = dataset.read_text(), .words_per_row = width > 1 ? width : 0, .is_unicode = dataset.is_unicode()};
   }
   Recipe recipe{.kind = Recipe::Kind::hdf5, .sizes = sizes.vec(), .type = *dataset.type(), .file = path, .name = name};
   if (dataset.is_ragged()) return ragged_field(dataset, std::move(recipe));
@@ -47,13 +47,14 @@ StoredField read_hdf5_field(const fs::path& path, const std::string& name) {
   return {.numbers = Array::make(std::move(recipe))};
 }
 
-DataFilePointer open_hdf5(const fs::path& path) {
+DataFilePointer open_hdf5(const fs::path& path, const std::string& encoding) {
   const Hdf5File file = Hdf5File::open(path);
   FieldReaders readers;
   for (const std::string& name : file.names()) readers[name] = [path, name] { return read_hdf5_field(path, name); };
   gather_anndata_fields(file, path, readers);
   const bool is_anndata = !file.text_attribute("obs", "_index").empty();
-  return open_arrays(quote_path(path), is_anndata ? "AnnData" : "HDF5", std::move(readers));
+  return open_arrays(quote_path(path), {.name = is_anndata ? "AnnData" : "HDF5", .encoding = encoding},
+                     std::move(readers));
 }
 
 }  // namespace lockstep::detail

@@ -64,9 +64,8 @@ fs::path idx_labels_beside(const fs::path& images) {
 }
 
 DataFilePointer open_idx(const fs::path& path) {
-  return open_arrays(quote_path(path), "IDX",
-                     {{"", [values = read_idx(path)] { return StoredField{.numbers = array_of(values)}; }}},
-                     Format::idx);
+  return open_arrays(quote_path(path), {.name = "IDX", .kind = Format::idx},
+                     {{"", [values = read_idx(path)] { return StoredField{.numbers = array_of(values)}; }}});
 }
 
 }  // namespace lockstep::detail

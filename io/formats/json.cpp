@@ -32,11 +32,16 @@ class JsonTable final : public Table {
 
   Formats formats(const std::optional<std::string>& /*field*/) const override { return {Format::json}; }
   std::string format() const override { return "JSON"; }
+  bool holds_strings(const std::string& field) const override { return !with_other_types_.contains(field); }
   std::optional<std::string> nameless_field() const override {
     return has_objects_ ? std::nullopt : std::optional(keys_.word(0));
   }
 
  private:
+  static bool is_text(const nlohmann::json& value) {
+    return value.is_array() ? std::ranges::all_of(value, is_text) : value.is_string();
+  }
+
   nlohmann::json parse(const std::string& record, size_t line) const {
     std::vector<std::set<std::string>> seen;
     const auto refuse_repeats = [&](int /*depth*/, nlohmann::json::parse_event_t event, const nlohmann::json& value) {
@@ -76,6 +81,7 @@ class JsonTable final : public Table {
     if (value.is_null()) return;
     keys_.add(trim(key));
     if (value.is_array()) with_lists_.emplace(trim(key));
+    if (!is_text(value)) with_other_types_.emplace(trim(key));
     cells_.push_back(text_.size());
     text_ += value.is_string() ? value.get_ref<const std::string&>() : value.dump();
   }
@@ -105,6 +111,7 @@ class JsonTable final : public Table {
   std::vector<size_t> lines_;
   std::vector<size_t> column_of_key_;
   std::set<std::string> with_lists_;
+  std::set<std::string> with_other_types_;  // Than strings and lists of them.
   bool has_objects_ = false;
 };
 

@@ -12,6 +12,7 @@ class WithLabels final : public DataFile {
       : DataFile(concat(inputs->name(), " with ", labels->name())),
         inputs_(std::move(inputs)),
         labels_(std::move(labels)) {
+    require_same_index();
     const Names own = labels_->fields();
     if (own.size() == 1) {
       label_fields_[inputs_->find("y") ? "separate label" : "y"] = own.front();
@@ -41,6 +42,9 @@ class WithLabels final : public DataFile {
     for (const char* outdated : {"label", "labels"}) others.push_back(inputs_->find(outdated).value_or(outdated));
     return inputs_->default_inputs(others);
   }
+
+  IdColumns id_columns(const Names& among) const override { return inputs_->id_columns(among); }
+  bool holds_strings(const std::string& field) const override { return holder(field).holds_strings(own(field)); }
 
   Names label_file_fields() const override {
     Names all;
@@ -81,6 +85,16 @@ class WithLabels final : public DataFile {
       throw InputError(labels_->place(row, of_labels), " differs from ", inputs_->place(row, of_inputs),
                        ". Put both files in the same order, or keep that field in one.");
     }
+  }
+
+  void require_same_index() const {
+    const Names there = labels_->row_index();
+    const Names here = there.empty() ? Names() : inputs_->row_index();
+    const auto [one, other] = std::ranges::mismatch(here, there);
+    if (one == here.end() || other == there.end()) return;
+    throw InputError(labels_->place(other - there.begin(), ""), " has the index ", quote(*other), " where ",
+                     inputs_->name(), " has ", quote(*one),
+                     ". Put both files in the same order, or write them with no index.");
   }
 
   const DataFile& holder(const std::string& field) const { return label_fields_.contains(field) ? *labels_ : *inputs_; }

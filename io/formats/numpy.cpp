@@ -110,7 +110,7 @@ StoredField parse_npy(std::string bytes, const std::string& what) {
   if (header.type) return {.numbers = array_of(elements.view(-1).view(*header.type).view(header.sizes))};
 
   const int64_t width = c10::multiply_integers(at::IntArrayRef(header.sizes).slice(1));
-  StoredField field{.words_per_row = width > 1 ? width : 0};
+  StoredField field{.words_per_row = width > 1 ? width : 0, .is_unicode = header.is_unicode};
   const std::string_view all(static_cast<const char*>(elements.const_data_ptr()), elements.nbytes());
   const std::string decoded = header.is_unicode ? from_utf32(all, what) : std::string(all);
   // Each is padded with zeros to one count of characters.
@@ -144,7 +144,7 @@ StoredField read_npy(const fs::path& path) {
 }
 
 // What scipy.sparse.save_npz writes.
-StoredField scipy_matrix(const FieldReaders& parts, const std::string& what) {
+StoredField scipy_matrix(const FieldReaders& parts, const std::string& what, bool by_rows) {
   const auto numbers = [&](const char* part) {
     ArrayPointer found = parts.at(part)().numbers;
     if (!found) throw InputError(what, " is a sparse matrix whose parts do not fit each other. Write it again.");
@@ -152,19 +152,23 @@ StoredField scipy_matrix(const FieldReaders& parts, const std::string& what) {
   };
   const at::Tensor shape = numbers("shape")->all().to(at::kLong).view(-1);
   const at::Tensor starts = numbers("indptr")->all().to(at::kLong).view(-1);
-  if (shape.numel() != 2 || shape[0].item<int64_t>() != starts.numel() - 1) {
+  if (shape.numel() != 2 || shape[by_rows ? 0 : 1].item<int64_t>() != starts.numel() - 1) {
     throw InputError(what, " is a sparse matrix whose shape does not fit its rows. Write it again.");
   }
-  return {.numbers = sparse_array(numbers("data"), numbers("indices"), starts, shape[1].item<int64_t>(), what)};
+  const ArrayPointer values = numbers("data");
+  const ArrayPointer indices = numbers("indices");
+  return {.numbers = by_rows ? sparse_array(values, indices, starts, shape[1].item<int64_t>(), what)
+                             : sparse_array_by_columns(*values, *indices, starts, shape[0].item<int64_t>(), what)};
 }
 
 }  // namespace
 
-DataFilePointer open_npy(const fs::path& path) {
-  return open_arrays(quote_path(path), "NumPy", {{"", [path] { return read_npy(path); }}});
+DataFilePointer open_npy(const fs::path& path, const std::string& encoding) {
+  return open_arrays(quote_path(path), {.name = "NumPy", .encoding = encoding},
+                     {{"", [path] { return read_npy(path); }}});
 }
 
-DataFilePointer open_npz(const fs::path& path) {
+DataFilePointer open_npz(const fs::path& path, const std::string& encoding) {
   const std::string name = quote_path(path);
   const auto archive = std::make_shared<const ZipFile>(path);
   FieldReaders readers;
@@ -179,12 +183,15 @@ DataFilePointer open_npz(const fs::path& path) {
   }
   const auto has = [&](const char* part) { return readers.contains(part); };
   if (has("format") && has("shape") && has("data")) {
-    if (!has("indptr") || !has("indices") || !archive->read("format.npy").ends_with("csr")) {
-      throw InputError(name, " is a sparse matrix that is not stored by rows. Convert it with tocsr().");
+    const std::string layout = archive->read("format.npy");
+    const bool by_rows = layout.ends_with("csr");
+    if (!has("indptr") || !has("indices") || (!by_rows && !layout.ends_with("csc"))) {
+      throw InputError(name,
+                       " is a sparse matrix that is stored neither by rows nor by columns. Convert it with tocsr().");
     }
-    readers = {{"", [parts = readers, name] { return scipy_matrix(parts, name); }}};
+    readers = {{"", [parts = readers, name, by_rows] { return scipy_matrix(parts, name, by_rows); }}};
   }
-  return open_arrays(name, "NumPy archive", std::move(readers));
+  return open_arrays(name, {.name = "NumPy archive", .encoding = encoding}, std::move(readers));
 }
 
 }  // namespace lockstep::detail

@@ -39,7 +39,8 @@ TextFormat guess_format(const fs::path& path, std::string_view text, const OpenO
   const bool json_below =
       text.substr(text.find_first_of("\r\n") + 1).starts_with("{\"") && text.find_first_of("#/`") == 0;
   if (looks_like_json(text) || json_below) return TextFormat::json;
-  if (options.prose == OpenOptions::Prose::never || read.delimiter || read.decimal_mark || read.header) {
+  if (options.prose == OpenOptions::Prose::never || read.delimiter || read.decimal_mark || read.header ||
+      read.quoting) {
     return TextFormat::csv;
   }
   const std::string ending = lowercase((path.extension() == ".gz" ? path.stem() : path).extension().string());
@@ -65,12 +66,12 @@ DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
   if (head.empty()) throw InputError(name, " is empty. Name a file that holds samples.");
   if (is_safetensors(head) && !is_idx(head)) return open_safetensors(path);
   if (is_idx(head)) return open_idx(path);
-  if (head.starts_with("\x93NUMPY")) return open_npy(path);
-  if (head.starts_with("PK\x03\x04")) return open_npz(path);
-  if (Hdf5File::recognises(path)) return open_hdf5(path);
+  if (head.starts_with("\x93NUMPY")) return open_npy(path, options.read.encoding);
+  if (head.starts_with("PK\x03\x04")) return open_npz(path, options.read.encoding);
+  if (Hdf5File::recognises(path)) return open_hdf5(path, options.read.encoding);
   refuse_foreign_format(name, head);
 
-  std::string text = decode_text(read_unpacked(path), name);
+  std::string text = decode_text(read_unpacked(path), name, options.read.encoding);
   switch (options.read.format ? *options.read.format : guess_format(path, text, options)) {
     case TextFormat::json:
       return open_json(name, text);

@@ -19,7 +19,7 @@ DataFilePointer open_safetensors(const fs::path& path) {
                                                  .offset = static_cast<int64_t>(entry.offset)})};
     };
   }
-  return open_arrays(quote_path(path), "safetensors", std::move(readers));
+  return open_arrays(quote_path(path), {.name = "safetensors"}, std::move(readers));
 }
 
 }  // namespace lockstep::detail

@@ -30,6 +30,11 @@ class OneAfterAnother final : public DataFile {
   Names fields() const override { return first().fields(); }
   std::optional<std::string> nameless_field() const override { return first().nameless_field(); }
   Names default_inputs(const Names& taken) const override { return first().default_inputs(taken); }
+  IdColumns id_columns(const Names& among) const override { return first().id_columns(among); }
+  bool holds_strings(const std::string& field) const override {
+    return std::ranges::all_of(
+        files_, [&](const DataFilePointer& file) { return file->holds_strings(own_name(*file, field)); });
+  }
   Names label_file_fields() const override { return first().label_file_fields(); }
   bool is_prose() const override { return first().is_prose(); }
   Names element_names(const std::string& field) const override { return first().element_names(field); }

@@ -8,25 +8,10 @@
 #include <lockstep/io/formats/table.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep::detail {
 namespace {
-
-bool named_like_an_id(const std::string& column) {
-  const std::string name = lowercase(column);
-  return name == "id" || name == "index" || name == "idx" || name == "row" || name == "uuid" || name.ends_with("_id") ||
-         name.ends_with(" id") || column.ends_with("Id") ||
-         (column.ends_with("ID") && std::islower(static_cast<unsigned char>(column[column.size() - 3])) != 0);
-}
-
-bool holds_ids(const Names& cells) {
-  const auto is_fraction = [](const std::string& cell) {
-    const double value = parse_cell(cell, '.', false).value_or(parse_cell(cell, ',', false).value_or(0));
-    return value > std::floor(value);
-  };
-  return std::ranges::none_of(cells, is_fraction) &&
-         10 * std::unordered_set<std::string_view>(cells.begin(), cells.end()).size() > 9 * cells.size();
-}
 
 // Most cells of a table of pixels or counts, at a fraction of the general parser's cost.
 std::optional<double> parse_short_count(std::string_view cell) {
@@ -38,6 +23,11 @@ std::optional<double> parse_short_count(std::string_view cell) {
     value = (10 * value) + digit;
   }
   return value;
+}
+
+bool is_meant_as_list(const std::string& cell) {
+  return parse_list(cell) || (cell.starts_with("[[") && cell.ends_with("]]") &&
+                              cell.find_first_not_of("[]0123456789.,-+eE ") == std::string::npos);
 }
 
 // 1 234 567 is a number with its thousands apart, and no list.
@@ -60,45 +50,20 @@ Names Table::fields() const {
   return named;
 }
 
-// The columns that count the rows in even steps, whatever their names.
-Names Table::row_numbers() const {
-  constexpr int64_t fewest_rows = 20;
-  struct Counter {
-    size_t column;
-    int64_t last = 0;
-    int64_t step = 0;
-  };
-  std::vector<Counter> counting;
-  for (size_t column = 0; column < columns_.size(); ++column) counting.push_back({.column = column});
-  int64_t row = 0;
+Names Table::row_index() const {
+  Names index;
+  if (columns_.empty() || !columns_.front().empty()) return index;
   visit_rows([&](Cells cells) {
-    std::vector<Counter> still;
-    for (const auto [column, last, step] : counting) {
-      const int64_t value = parse_integer(cells[column]).value_or(-1);
-      if (value < 0 || (row > 0 && value <= last) || (row > 1 && value - last != step)) continue;
-      still.push_back({.column = column, .last = value, .step = value - last});
-    }
-    counting = std::move(still);
-    ++row;
-    return !counting.empty();
+    index.emplace_back(cells.front());
+    return true;
   });
-  Names names;
-  for (const Counter& counter : counting) names.push_back(columns_[counter.column]);
-  return row >= fewest_rows ? names : Names();
+  return index;
 }
 
 Names Table::default_inputs(const Names& taken) const {
   if (const auto ids = find("input_ids")) return {*ids};
-  if (column_of_.contains("")) log(Level::warning, concat(name(), ": a column with no name is not used as an input."));
   Names inputs = fields();
   std::erase_if(inputs, [&](const std::string& field) { return std::ranges::count(taken, field) > 0; });
-  const Names counters = inputs.size() > 1 ? row_numbers() : Names();
-  std::erase_if(inputs, [&](const std::string& field) {
-    if (std::ranges::count(counters, field) == 0 && !(named_like_an_id(field) && holds_ids(cells(field)))) return false;
-    log(Level::warning, concat(name(), ": column ", quote(field), " identifies the rows, so it is not used as an ",
-                               "input. To use it, name the inputs with --input."));
-    return true;
-  });
   return inputs;
 }
 
@@ -122,9 +87,7 @@ Table::ListStyle Table::list_style(const std::string& field) const {
   const Names& all = cells(field);
   const auto filled = std::ssize(all) - std::ranges::count(all, "");
   const auto most = [&](auto test) { return 2 * std::ranges::count_if(all, test) > filled; };
-  if (!has_lists(field) && most([](const std::string& cell) { return parse_list(cell).has_value(); })) {
-    return ListStyle::brackets;
-  }
+  if (!has_lists(field) && most(is_meant_as_list)) return ListStyle::brackets;
   const auto only_integers = [](const std::string& cell) { return !cell.empty() && parse_spaced_integers(cell); };
   return std::ranges::any_of(all, is_spaced_list) && most(only_integers) ? ListStyle::spaces : ListStyle::none;
 }
@@ -226,7 +189,7 @@ Column Table::column(const std::string& field, at::ScalarType parsed_type) const
 }
 
 template <class Number>
-void Table::parse_into(Number* out, const Names& fields) const {
+bool Table::parse_into(Number* out, const Names& fields, bool exactly) const {
   std::vector<size_t> columns;
   for (const std::string& field : fields) columns.push_back(column_of_.at(field));
   const NumberStyle style = number_style();
@@ -234,13 +197,16 @@ void Table::parse_into(Number* out, const Names& fields) const {
   visit_rows([&](Cells cells) {
     for (const size_t column : columns) {
       std::optional<double> value = parse_short_count(cells[column]);
-      if (!value) value = parse_cell(cells[column], style.decimal_mark, style.chosen);
+      if (!value) value = parse_cell(cells[column], style.decimal_mark, style.settled);
       if (!value) refuse_number(row, columns_[column], cells[column]);
-      *out++ = static_cast<Number>(*value);
+      *out = static_cast<Number>(*value);
+      if (exactly && std::abs(*out - *value) > 0) return false;
+      ++out;
     }
     ++row;
     return true;
   });
+  return row == row_count();
 }
 
 Column Table::numbers(const Names& fields, at::ScalarType parsed_type) const {
@@ -250,11 +216,12 @@ Column Table::numbers(const Names& fields, at::ScalarType parsed_type) const {
     return false;
   });
   if (!plain) return DataFile::numbers(fields, parsed_type);
-  const at::Tensor values = at::empty({row_count(), std::ssize(fields)}, parsed_type);
-  if (parsed_type == at::kDouble) {
+  require_memory(8 * static_cast<double>(row_count()) * static_cast<double>(fields.size()),
+                 concat("the numbers of ", name()), "Store them as HDF5 or .npy, which are read as needed.");
+  at::Tensor values = at::empty({row_count(), std::ssize(fields)}, at::kFloat);
+  if (!parse_into(values.data_ptr<float>(), fields, parsed_type == at::kDouble)) {
+    values = at::empty(values.sizes(), at::kDouble);
     parse_into(values.data_ptr<double>(), fields);
-  } else {
-    parse_into(values.data_ptr<float>(), fields);
   }
   return {.values = array_of(values)};
 }
@@ -266,12 +233,13 @@ std::string Table::place(int64_t row, const std::string& field) const {
 void Table::refuse_number(int64_t row, const std::string& field, std::string_view cell) const {
   const std::string where = concat(place(row, field), ": ", quote(cell));
   if (!could_be_number(cell)) {
-    throw InputError(where, " is not a number. Mend it, or name the inputs with --input: any columns of numbers, or ",
-                     "one of text.");
+    throw InputError(where, " is not a number. Mend it, leave the column out with --ignore, or name the inputs with ",
+                     "--input: any columns of numbers, or one of text.");
   }
   if (!is(Format::csv)) throw InputError(where, " is not a plain number. Write it as in 1234.5.");
-  if (number_style().chosen) {
-    throw InputError(where, " is not a number with that --decimal mark. Mend it, or change --decimal.");
+  if (const NumberStyle style = number_style(); style.settled) {
+    throw InputError(where, " is not a number with a decimal ", style.decimal_mark == '.' ? "point" : "comma",
+                     ". Mend it, or change --decimal.");
   }
   throw InputError(where, " leaves open which mark is the decimal one. Pass --decimal point or --decimal comma.");
 }

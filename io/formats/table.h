@@ -13,8 +13,10 @@ class Table : public DataFile {
   using DataFile::DataFile;
 
   Names fields() const final;
-  /// All that are not taken, but for those that identify the rows.
+  /// All that are not taken.
   Names default_inputs(const Names& taken) const final;
+  IdColumns id_columns(const Names& among) const final;
+  Names row_index() const final;
   int64_t rows(const std::string& /*field*/) const final { return row_count(); }
   FieldKind kind(const std::string& field) const final;
   Names text(const std::string& field) const final;
@@ -29,8 +31,8 @@ class Table : public DataFile {
 
   struct NumberStyle {
     char decimal_mark = '.';
-    /// The user has named the mark, so the other one may separate thousands.
-    bool chosen = false;
+    /// The user or a cell such as 7,110.20 has settled the mark, so the other one may separate thousands.
+    bool settled = false;
   };
 
   /// A column with no name is empty.
@@ -51,10 +53,10 @@ class Table : public DataFile {
   ListStyle list_style(const std::string& field) const;
   void visit_lists(const std::string& field, const std::function<void(int64_t, const ListCell&)>& visit) const;
   Column number_lists(const std::string& field, at::ScalarType parsed_type) const;
+  /// With `exactly`, it gives up at a value that would be rounded, and returns false.
   template <class Number>
-  void parse_into(Number* out, const Names& fields) const;
+  bool parse_into(Number* out, const Names& fields, bool exactly = false) const;
   [[noreturn]] void refuse_number(int64_t row, const std::string& field, std::string_view cell) const;
-  Names row_numbers() const;
 
   Names columns_;
   std::map<std::string, size_t> column_of_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <lockstep/io/preparation/fields.h>
+#include <lockstep/runtime/log.h>
 
 namespace lockstep::detail {
 namespace {
@@ -27,6 +28,22 @@ std::optional<std::string> usual_label(const DataFile& file, Target target) {
   return found || target != Target::tags ? found : first_found(file, {"tags", "ner_tags"});
 }
 
+// Another column that could as well be the label would become an input, and give the answer away.
+void refuse_rival_label(const DataFile& file, const DataOptions& options, const std::string& label) {
+  if (!file.is_table() || !file.label_file_fields().empty() || options.target == Target::inputs ||
+      options.target == Target::next_token)
+    return;
+  Names rivals{"label", "labels", "target", "targets", "class"};
+  if (lowercase(label) == "y") rivals.emplace_back("z");
+  const Names ignored = require_all(file, options.ignored, "--ignore");
+  for (const std::string& name : rivals) {
+    const std::optional<std::string> rival = file.find(name);
+    if (!rival || *rival == label || std::ranges::count(ignored, *rival) > 0) continue;
+    throw InputError(file.name(), " has both ", quote(label), " and ", quote(*rival),
+                     ", so it is unclear which column ", "is the label. Name it with --label.");
+  }
+}
+
 Names named_labels(const DataFile& file, const std::string& named, Target target) {
   const bool may_be_several = target == Target::values || target == Target::label_sets;
   return require_all(file, may_be_several && !file.find(named) ? split(named) : Names{named}, "--label");
@@ -34,7 +51,10 @@ Names named_labels(const DataFile& file, const std::string& named, Target target
 
 Names choose_labels(const DataFile& file, const DataOptions& options) {
   if (!options.label.empty()) return named_labels(file, options.label, options.target);
-  if (const auto found = usual_label(file, options.target)) return {*found};
+  if (const auto found = usual_label(file, options.target)) {
+    refuse_rival_label(file, options, *found);
+    return {*found};
+  }
   if (options.target == Target::next_token || options.target == Target::inputs) return {};
   if (file.nameless_field()) {
     throw InputError(file.name(),
@@ -52,6 +72,20 @@ Names event_fields(const DataFile& file, const DataOptions& options) {
   if (options.inputs.empty() && user && item && time) return {*user, *item, *time};
   throw InputError(file.name(), ": --task next-item needs the columns of the user, the item and the time. Name them ",
                    "with --input USER,ITEM,TIME. The file has ", printable(join(file.fields())), ".");
+}
+
+Names without_ids(const DataFile& file, Names inputs) {
+  const auto [certain, possible] = file.id_columns(inputs);
+  std::erase_if(inputs, [&](const std::string& field) { return std::ranges::count(certain, field) > 0; });
+  if (!possible.empty() && inputs.size() > 1) {
+    throw InputError(
+        file.name(), ": ", quote(join(possible, ",")), " may be an id, which would give the labels away, or a ",
+        "feature. Leave ids out with --ignore NAMES, or name the features with --input NAMES; --input all ",
+        "takes every column that is not ignored.");
+  }
+  if (!certain.empty())
+    log(Level::info, concat(file.name(), ": ", quote(join(certain, ",")), " identifies the rows, and is no input."));
+  return inputs;
 }
 
 Names choose_inputs(const DataFile& file, const DataOptions& options, Names taken) {
@@ -74,7 +108,9 @@ Names choose_inputs(const DataFile& file, const DataOptions& options, Names take
   if (const auto group = file.find(options.hold_out.group_field)) taken.push_back(*group);
   if (const auto mask = needs.form == ModelNeeds::Form::numbers ? std::nullopt : mask_field(file))
     taken.push_back(*mask);
+  std::ranges::copy(require_all(file, options.ignored, "--ignore"), std::back_inserter(taken));
   Names inputs = file.default_inputs(taken);
+  if (!options.all_inputs && inputs.size() > 1) inputs = without_ids(file, std::move(inputs));
   if (inputs.empty()) throw InputError(file.name(), " has no field besides the label. Check --delimiter.");
   return inputs;
 }
@@ -82,6 +118,9 @@ Names choose_inputs(const DataFile& file, const DataOptions& options, Names take
 }  // namespace
 
 void choose_fields(const DataFile& file, const DataOptions& options, Preprocessing& learnt) {
+  if (!options.ignored.empty() && (!options.inputs.empty() || options.target == Target::next_item)) {
+    throw InputError("--ignore has no effect where the inputs are named, or with --task next-item. Drop it.");
+  }
   if (options.target == Target::next_item) {
     learnt.inputs = event_fields(file, options);
     return;
@@ -89,6 +128,9 @@ void choose_fields(const DataFile& file, const DataOptions& options, Preprocessi
   const Names labels = choose_labels(file, options);
   if (options.target != Target::inputs) learnt.label = join(labels, ",");
   learnt.inputs = choose_inputs(file, options, labels);
+  if (options.starting_from && std::ranges::is_permutation(learnt.inputs, options.starting_from->inputs)) {
+    learnt.inputs = options.starting_from->inputs;
+  }
 }
 
 Names input_fields(const DataFile& file, const Preprocessing& learnt) {

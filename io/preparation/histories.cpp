@@ -2,6 +2,7 @@
 // validation, and the rest for training.
 
 #include <algorithm>
+#include <unordered_set>
 
 #include <lockstep/io/preparation/fields.h>
 #include <lockstep/io/preparation/plan.h>
@@ -12,8 +13,8 @@ namespace {
 
 constexpr int64_t default_history = 50;
 
-Words one_word_a_row(const DataFile& file, const std::string& field, Gaps& gaps, int64_t rows) {
-  Words words = file.words(field);
+Words one_word_a_row(const DataFile& file, const std::string& field, Gaps& gaps, int64_t rows, Strings strings) {
+  Words words = file.words(field, strings);
   if (words.starts() != first_rows(rows + 1)) {
     throw InputError(file.name(), ": ", quote(field), " must have one value in each of the ", counted(rows, "row"),
                      ".");
@@ -75,9 +76,10 @@ Histories read_histories(const DataFile& file, const DataOptions& options, Purpo
   if (fields.size() != 3) throw InputError(file.name(), " needs three fields. Name them with --input USER,ITEM,TIME.");
   const int64_t events = file.rows(fields[0]);
   Gaps gaps(file, events, options);
-  const Words users = one_word_a_row(file, fields[0], gaps, events);
-  const Words items = one_word_a_row(file, fields[1], gaps, events);
-  one_word_a_row(file, fields[2], gaps, events);
+  const Strings strings = learnt.revision > 0 ? Strings::as_written : Strings::as_cells;
+  const Words users = one_word_a_row(file, fields[0], gaps, events, strings);
+  const Words items = one_word_a_row(file, fields[1], gaps, events, strings);
+  one_word_a_row(file, fields[2], gaps, events, strings);
   Rows rows = gaps.usable_rows();
   const auto user_of = [&](int64_t row) { return users.row(row).front(); };
   sort_by_time(file, fields[2], rows);
@@ -87,7 +89,8 @@ Histories read_histories(const DataFile& file, const DataOptions& options, Purpo
   if (purpose == Purpose::learn) {
     Names catalogue = items.distinct();
     std::erase(catalogue, "");
-    set_vocabulary(std::move(catalogue), learnt);
+    learnt.tokens = "items";
+    set_vocabulary(std::move(catalogue), options.starting_from, learnt);
   }
   const std::vector<int32_t> id_of = token_ids(items.distinct(), learnt);
   Histories histories;
@@ -137,8 +140,18 @@ Split training_windows(const Column& items, const DataOptions& options, int64_t 
           .rows = to_tensor(first_rows(std::ssize(inputs)))};
 }
 
+bool repeats_in_training(const Column& items) {
+  const std::span<int32_t> ids = values_of<int32_t>(items.values->recipe().tensor);
+  return std::ranges::any_of(items.all_spans(), [&](Span history) {
+    const int64_t trained = history.length >= 3 ? history.length - 2 : history.length;
+    const auto first = ids.begin() + history.begin;
+    return std::ssize(std::unordered_set(first, first + trained)) < trained;
+  });
+}
+
 // `held_out` counts from the end of each history; with 0 all of it is input.
-Split ranking_split(const Column& items, const DataOptions& options, int64_t longest, int64_t held_out) {
+Split ranking_split(const Column& items, const DataOptions& options, const Preprocessing& learnt, int64_t held_out) {
+  const int64_t longest = learnt.max_length;
   const std::span<int32_t> ids = values_of<int32_t>(items.values->recipe().tensor);
   std::vector<Span> recent;
   std::vector<Span> seen;
@@ -147,16 +160,16 @@ Split ranking_split(const Column& items, const DataOptions& options, int64_t lon
   for (const auto [begin, length] : items.all_spans()) {
     if (held_out > 0 && length < 3) continue;
     const int64_t known = length - held_out;
-    seen.push_back({.begin = begin, .length = known});
+    seen.push_back({.begin = begin, .length = learnt.ranks_seen_items ? 0 : known});
     recent.push_back({.begin = begin + std::max<int64_t>(0, known - longest), .length = std::min(known, longest)});
     if (held_out == 0) continue;
     targets.push_back(ids[static_cast<size_t>(begin + known)]);
     repeats += static_cast<int64_t>(std::count(ids.begin() + begin, ids.begin() + begin + known, targets.back()) > 0);
   }
-  if (repeats > 0) {
+  if (repeats > 0 && !learnt.ranks_seen_items) {
     log(Level::warning,
-        concat(counted(repeats, "held-out item"),
-               " had been seen by their users. Only unseen items are ranked, so these count as misses."));
+        concat(counted(repeats, "held-out item"), " had been seen by their users. The model ranks only ",
+               "unseen items, so these count as misses."));
   }
   Split split{
       .feeds = {recent_items(items, recent, options), {.name = "seen", .column = Column::of_spans(items.values, seen)}},
@@ -184,17 +197,17 @@ Plan plan_histories(const DataFile& file, const DataOptions& options, Purpose pu
   Histories histories = read_histories(file, options, purpose, learnt);
   const Column& items = histories.items;
   if (purpose == Purpose::learn) {
-    learnt.tokens = "items";
+    learnt.ranks_seen_items = repeats_in_training(items);
     learnt.max_length = options.max_length.value_or(default_history);
     learnt.sample_shape = {learnt.max_length};
     learnt.outputs = learnt.vocabulary_size;
   }
   if (purpose == Purpose::predict) {
-    return {.test = ranking_split(items, options, learnt.max_length, 0), .users = std::move(histories.users)};
+    return {.test = ranking_split(items, options, learnt, 0), .users = std::move(histories.users)};
   }
   Plan plan{.train = training_windows(items, options, learnt.max_length),
-            .valid = ranking_split(items, options, learnt.max_length, 2),
-            .test = ranking_split(items, options, learnt.max_length, 1)};
+            .valid = ranking_split(items, options, learnt, 2),
+            .test = ranking_split(items, options, learnt, 1)};
   if (plan.train.rows.numel() == 0 || plan.test.rows.numel() == 0) {
     throw InputError(file.name(),
                      " has too few events for each user to train and test on. Check --input USER,ITEM,TIME.");

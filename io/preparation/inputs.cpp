@@ -16,7 +16,7 @@ class FixedInputs final : public Inputs {
   FixedInputs(InputSource source, Column column, const Preprocessing& learnt)
       : source_(std::move(source)), column_(std::move(column)) {
     if (column_.is_sequences()) refuse_uneven_rows();
-    if (column_.values->row_shape().empty()) column_.values = join_arrays({column_.values}, source_.options.type);
+    if (column_.values->row_shape().empty()) column_.values = join_arrays({column_.values}, at::kDouble);
     names_ = element_names();
     if (std::ssize(names_) != column_.values->row_values()) names_.clear();
     if (!names_.empty() && !learnt.element_names.empty() && names_ != learnt.element_names)
@@ -37,7 +37,7 @@ class FixedInputs final : public Inputs {
       throw InputError(source_.file.name(), " has inputs of shape ", column_.values->row_shape(),
                        ", but the model takes ", at::IntArrayRef(learnt.sample_shape), ". Give all files one layout.");
     }
-    return numeric_feed(source_.options, column_);
+    return numeric_feed(source_, column_);
   }
 
  private:
@@ -126,7 +126,7 @@ std::unique_ptr<Inputs> read_inputs(InputSource source, const Preprocessing& lea
   std::string tokens = learns ? choose_tokens(source) : learnt.tokens;
   if (!tokens.empty() && tokens != "ids") return std::make_unique<Sequences>(std::move(source), tokens, learnt);
 
-  Column column = held(source.file.numbers(source.fields, options.type), options);
+  Column column = held(source.file.numbers(source.fields, at::kDouble), options);
   const bool rows_of_integers =
       column.values->holds_integers() && column.values->row_shape().size() == (column.is_sequences() ? 0 : 1);
   if (learns && rows_of_integers && options.needs.form == Form::sequences) tokens = "ids";
@@ -139,6 +139,17 @@ std::unique_ptr<Inputs> read_inputs(InputSource source, const Preprocessing& lea
 Column held(Column column, const DataOptions& options) {
   if (bytes_on_disk(*column.values) <= options.in_memory_bytes) column.values = load_into_memory(column.values);
   return column;
+}
+
+void refuse_padding(const DataFile& file, const std::string& field, const Column& column, RowSpan rows) {
+  const int64_t first = column.span(rows.front()).length;
+  const auto other = std::ranges::find_if(rows, [&](int64_t row) { return column.span(row).length != first; });
+  if (other == rows.end()) return;
+  throw InputError(file.place(*other, field), " has ", counted(column.span(*other).length, "value"),
+                   " where another row has ", first,
+                   ", and the model would take the padding for values. Give it an input attention_mask",
+                   column.values->holds_integers() ? ", or name the value that it ignores with --pad-token."
+                                                   : ", or pad the rows in the file.");
 }
 
 void find_numeric_gaps(const InputSource& source, const Column& column, Gaps& gaps) {
@@ -157,14 +168,26 @@ void find_numeric_gaps(const InputSource& source, const Column& column, Gaps& ga
 void learn_scaling(const DataOptions& options, const Column& column, RowSpan rows, Preprocessing& learnt) {
   learnt.log1p = options.log1p;
   learnt.per_sample = options.normalize == Normalize::per_sample;
-  if (options.normalize == Normalize::standard) learnt.scaling = Scaler(learnt).fit(column, rows);
+  if (options.normalize != Normalize::standard) return;
+  const auto& earlier = options.starting_from;
+  const size_t from = learnt.max_length > 0 ? 1 : 0;  // Sequences may be longer than they were.
+  const bool same_inputs =
+      earlier && !earlier->scaling.mean.empty() && earlier->log1p == learnt.log1p &&
+      earlier->sample_shape.size() == learnt.sample_shape.size() && earlier->element_names == learnt.element_names &&
+      (earlier->inputs == learnt.inputs || (earlier->inputs.size() == 1 && learnt.inputs.size() == 1)) &&
+      at::IntArrayRef(earlier->sample_shape).slice(from) == at::IntArrayRef(learnt.sample_shape).slice(from);
+  learnt.scaling = same_inputs ? earlier->scaling : Scaler(learnt).fit(column, rows);
 }
 
-Feed numeric_feed(const DataOptions& options, Column column) {
+Feed numeric_feed(const InputSource& source, Column column) {
+  const DataOptions& options = source.options;
+  const bool as_stored = source.fields.size() == 1 && !source.file.is_table(source.fields.front()) &&
+                         column.values->recipe().kind != Recipe::Kind::joined;
   return {.name = "x",
           .column = std::move(column),
           .type = options.type,
           .zero_gaps = options.missing == Missing::zero,
+          .fingerprint_type = as_stored ? at::ScalarType::Undefined : options.type,
           .scaled = true};
 }
 

@@ -6,6 +6,7 @@
 #include <lockstep/io/preparation/sequences.h>
 #include <lockstep/io/preparation/targets.h>
 #include <lockstep/io/preparation/tokens.h>
+#include <lockstep/runtime/memory.h>
 
 namespace lockstep::detail {
 namespace {
@@ -17,6 +18,9 @@ class Contents {
       : file_(file), options_(options), purpose_(purpose) {
     InputSource source{.file = file, .fields = input_fields(file, learnt), .options = options, .purpose = purpose};
     inputs_ = read_inputs(source, learnt);
+    constexpr double bookkeeping_bytes = 32;  // For each row: its place in the file, in its split and in the epoch.
+    require_memory(bookkeeping_bytes * static_cast<double>(inputs_->rows()),
+                   concat("the ", counted(inputs_->rows(), "row"), " of ", file.name()), "Use fewer.");
     Gaps gaps(file, inputs_->rows(), options);
     if (purpose != Purpose::predict) {
       const Names input_names = std::exchange(source.fields, label_fields(file, learnt, options));
@@ -34,6 +38,7 @@ class Contents {
   }
 
   const Rows& usable_rows() const { return usable_; }
+  const Inputs& inputs() const { return *inputs_; }
 
   void learn(RowSpan training_rows, Preprocessing& learnt) const {
     inputs_->learn(training_rows, learnt);
@@ -55,6 +60,11 @@ class Contents {
       if (sequences != nullptr && has_length && sequences->fits(feed.column.as_sequences())) {
         feed.column = sequences->cut_alike(feed.column.as_sequences(), learnt);
         feed.length = made.feeds.front().length;
+      } else if (feed.column.is_sequences() && learnt.revision > 0) {
+        const bool has_pad_token = options_.pad_token && feed.column.values->holds_integers();
+        if (has_pad_token) feed.padding = *options_.pad_token;
+        if (!has_pad_token && !has_own_mask(feed.name))
+          refuse_padding(file_, *file_.find(feed.name.substr(6)), feed.column, rows);
       }
       made.feeds.push_back(std::move(feed));
     }
@@ -62,6 +72,12 @@ class Contents {
   }
 
  private:
+  // As decoder_attention_mask is for decoder_input_ids. A mask itself is rightly padded with zeros.
+  bool has_own_mask(const std::string& input) const {
+    const auto is_mask = [](const std::string& name) { return name.ends_with("mask"); };
+    return is_mask(input) || std::ranges::any_of(options_.needs.more_inputs, is_mask);
+  }
+
   void require_rows(int64_t count, const std::string& noun) const {
     if (count == inputs_->rows()) return;
     throw InputError(file_.name(), " has ", counted(inputs_->rows(), "row"), " of inputs, but ", counted(count, noun),
@@ -106,8 +122,10 @@ class Opener {
 
   void refuse_unused_options() const {
     const auto read = [&](Format format) { return formats_.contains(format); };
-    if (!read(Format::csv) && (how_.read.delimiter || how_.read.decimal_mark || how_.read.header)) {
-      throw InputError("--delimiter, --decimal and --header are for CSV files, and none is given. Drop them.");
+    if (!read(Format::csv) &&
+        (how_.read.delimiter || how_.read.decimal_mark || how_.read.header || how_.read.quoting)) {
+      throw InputError(
+          "--delimiter, --decimal, --header and --quotes are for CSV files, and none is given. Drop them.");
     }
     if (how_.read.format && !read(Format::csv) && !read(Format::json) && !read(Format::prose)) {
       throw InputError("--format is for text files, and none is given. Drop it.");
@@ -117,6 +135,23 @@ class Opener {
  private:
   OpenOptions how_;
   Formats formats_;
+};
+
+// The files of a validation or test split, if it has any. A model that is still to be built gets room for their rows.
+struct HeldOutFiles {
+  DataFilePointer file;
+  std::optional<Contents> contents;
+
+  HeldOutFiles(Opener& opener, const DataSource& source, const DataOptions& options, Preprocessing& learnt) {
+    if (source.files.empty()) return;
+    file = opener.open(source);
+    contents.emplace(*file, options, Purpose::evaluate, learnt);
+    if (!options.preprocessing) contents->inputs().make_room(learnt);
+  }
+
+  Split split(const Preprocessing& learnt) {
+    return contents ? contents->split(contents->usable_rows(), learnt) : Split();
+  }
 };
 
 void validate(const DataOptions& options) {
@@ -131,13 +166,6 @@ void validate(const DataOptions& options) {
   }
   if (options.pad_token.value_or(0) < 0) throw InputError("--pad-token must not be negative.");
   if (!options.tokens.empty()) letters_in_token(options.tokens);
-  for (const DataSource* held_out : {&options.valid, &options.test}) {
-    const auto twice = std::ranges::find_first_of(held_out->files, options.train.files);
-    if (twice == held_out->files.end()) continue;
-    log(Level::warning,
-        concat(quote(twice->string()), " is both trained and evaluated on, so the scores are not of new data."));
-    return;
-  }
 }
 
 // What was learnt wins, so an option that asks for something else must not pass in silence.
@@ -159,7 +187,8 @@ Preprocessing inherited(const DataOptions& options) {
 
 void refuse_idle_options(const DataOptions& options, const Preprocessing& learnt) {
   if (learnt.tokens == "ids") return;
-  if (options.pad_token) throw InputError("--pad-token is for rows of token ids, and these inputs are none. Drop it.");
+  if (options.pad_token && options.needs.more_inputs.empty())
+    throw InputError("--pad-token is for rows of token ids, and these inputs are none. Drop it.");
   if (options.vocabulary && !options.needs.has_own_tokens) {
     throw InputError("--model-option vocabulary is for rows of token ids, and these inputs are none. Drop it.");
   }
@@ -200,16 +229,17 @@ Plan plan_training(const DataOptions& options) {
                        " has only one row. Write an object for each row, as with orient='records' in pandas.");
     }
     const SplitRows rows = hold_out(contents.usable_rows(), options.hold_out, *file);
-    if (purpose == Purpose::learn) contents.learn(rows.train, learnt);
-    const auto own_files_or = [&](const DataSource& source, const Rows& held_out) {
-      if (source.files.empty()) return contents.split(held_out, learnt);
-      const DataFilePointer other_file = opener.open(source);
-      Contents other(*other_file, options, Purpose::evaluate, learnt);
-      return other.split(other.usable_rows(), learnt);
-    };
+    if (purpose == Purpose::learn) {
+      learnt.pad_token = options.pad_token.value_or(learnt.pad_token);
+      contents.learn(rows.train, learnt);
+    }
+    HeldOutFiles valid(opener, options.valid, options, learnt);
+    HeldOutFiles test(opener, options.test, options, learnt);
     plan.train = contents.split(rows.train, learnt);
-    plan.valid = own_files_or(options.valid, rows.valid);
-    plan.test = own_files_or(options.test, rows.test);
+    plan.valid = valid.contents ? valid.split(learnt) : contents.split(rows.valid, learnt);
+    plan.test = test.contents ? test.split(learnt) : contents.split(rows.test, learnt);
+    plan.largest_rows = contents.inputs().largest_rows();
+    count_overlap(plan);
   }
   opener.refuse_unused_options();
   refuse_idle_options(options, learnt);
@@ -234,6 +264,12 @@ Plan plan_prediction(const DataOptions& options) {
   }
   if (options.target == Target::next_item) return plan_histories(*file, options, Purpose::predict, learnt);
   Contents contents(*file, options, Purpose::predict, learnt);
+  // An exported model's lengths are not those of its training data.
+  if (options.needs.has_own_tokens && options.needs.form != ModelNeeds::Form::numbers && !options.max_length &&
+      learnt.revision > 0) {
+    contents.inputs().make_room(learnt);
+    learnt.max_length = std::min(learnt.max_length, options.needs.longest.value_or(learnt.max_length));
+  }
   return {.test = contents.split(contents.usable_rows(), learnt)};
 }
 

@@ -11,12 +11,16 @@ struct Plan {
   std::string preprocessing;
   Split train, valid, test;
   Names users;
+  std::string largest_rows;
 
-  void travel(Parcel& parcel) { parcel.carry_all(preprocessing, train, valid, test, users); }
+  void travel(Parcel& parcel) { parcel.carry_all(preprocessing, train, valid, test, users, largest_rows); }
 };
 
 Plan plan_training(const DataOptions& options);
 Plan plan_prediction(const DataOptions& options);
+
+/// Sets `also_in_training` of the validation and the test split.
+void count_overlap(Plan& plan);
 
 OpenOptions open_options(const DataOptions& options, Purpose purpose);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 
 #include <lockstep/io/detail/files.h>
@@ -37,7 +38,10 @@ void add_padded(const Feed& feed, RowSpan rows, const at::Tensor& joined, Batch&
 
 class Samples final : public Dataset {
  public:
-  Samples(Split split, const Preprocessing& learnt) : split_(std::move(split)), scaler_(learnt) {}
+  Samples(Split split, const Preprocessing& learnt)
+      : split_(std::move(split)), scaler_(learnt), rounds_first_(learnt.revision == 0) {}
+
+  int64_t also_in_training() const override { return split_.also_in_training; }
 
   int64_t size() const override { return split_.rows.numel(); }
 
@@ -47,9 +51,13 @@ class Samples final : public Dataset {
     Batch batch;
     for (const Feed& feed : split_.feeds) {
       at::Tensor values = feed.column.take(rows);
-      values = feed.one_hot > 0 ? one_hot(values, feed) : values.to(feed.type);
+      // Far from zero, fp32 would round away the differences that scaling is to bring out.
+      const bool wide = feed.scaled && !rounds_first_ && values.itemsize() >= 4 && values.scalar_type() != at::kFloat;
+      values = feed.one_hot > 0 ? one_hot(values, feed) : values.to(wide ? at::kDouble : feed.type);
       if (feed.zero_gaps) values.nan_to_num_(0, 0, 0);
+      if (feed.hides_ignored) values.masked_fill_(values.eq(ignored_label), NAN);
       if (feed.scaled) scaler_.apply(values);
+      values = values.to(feed.type);
       if (feed.column.is_sequences()) {
         add_padded(feed, rows, values, batch);
       } else {
@@ -64,7 +72,9 @@ class Samples final : public Dataset {
     std::call_once(fingerprinted_, [this] {
       Checksum checksum;
       for (const Feed& feed : split_.feeds) {
-        feed.column.for_each_block(values_of<int64_t>(split_.rows), [&](RowSpan rows, const at::Tensor& values) {
+        feed.column.for_each_block(values_of<int64_t>(split_.rows), [&](RowSpan rows, const at::Tensor& block) {
+          const bool converts = feed.fingerprint_type != at::ScalarType::Undefined && block.is_floating_point();
+          const at::Tensor values = converts ? block.to(feed.fingerprint_type) : block;
           checksum.add(values.const_data_ptr(), values.nbytes());
           for (const int64_t row : feed.column.is_sequences() ? rows : RowSpan()) {
             const int64_t length = feed.column.span(row).length;
@@ -80,6 +90,7 @@ class Samples final : public Dataset {
  private:
   Split split_;
   Scaler scaler_;
+  bool rounds_first_;
   mutable std::once_flag fingerprinted_;
   mutable std::string fingerprint_;
 };

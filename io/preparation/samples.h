@@ -13,6 +13,10 @@ struct Feed {
   Column column;
   at::ScalarType type = at::kLong;
   bool zero_gaps = false;
+  /// Values of -100 become NaN.
+  bool hides_ignored = false;
+  /// The values were parsed or joined, in more precision than the batches have. The fingerprint is of this type.
+  at::ScalarType fingerprint_type = at::ScalarType::Undefined;
   /// By what was learnt from the training rows.
   bool scaled = false;
   /// Sequences are padded with `padding` to `length`, or with 0 to the batch's longest.
@@ -25,7 +29,8 @@ struct Feed {
   std::string alias;
 
   void travel(Parcel& parcel) {
-    parcel.carry_all(name, column.values, column.spans, type, zero_gaps, scaled, padding, length, one_hot, mask, alias);
+    parcel.carry_all(name, column.values, column.spans, type, zero_gaps, hides_ignored, fingerprint_type, scaled,
+                     padding, length, one_hot, mask, alias);
   }
 };
 
@@ -34,8 +39,9 @@ struct Split {
   std::vector<Feed> feeds;
   /// Undefined if there are none.
   at::Tensor rows;
+  int64_t also_in_training = 0;
 
-  void travel(Parcel& parcel) { parcel.carry_all(feeds, rows); }
+  void travel(Parcel& parcel) { parcel.carry_all(feeds, rows, also_in_training); }
 };
 
 /// Null if the split has no rows.

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include <lockstep/io/detail/encoding.h>
 #include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/preparation/fields.h>
 #include <lockstep/io/preparation/sequences.h>
@@ -10,6 +12,7 @@ namespace lockstep::detail {
 namespace {
 
 constexpr int64_t largest_vocabulary = int64_t{1} << 24;
+constexpr int64_t longest_sequence = int64_t{1} << 24;
 constexpr int64_t most_one_hot_inputs = int64_t{1} << 20;
 
 int64_t window_of(const DataOptions& options) {
@@ -59,9 +62,15 @@ void Sequences::read_text() {
   const std::string& field = source_.fields.front();
   const bool listed = file.kind(field) == FieldKind::word_lists && tokens_ == "words";
   Names texts = listed ? Names() : file.text(field);
-  if (!file.is_prose()) std::ranges::replace_if(texts, names_a_gap, "");
+  if (!file.is_prose() && !source_.has_strings()) std::ranges::replace_if(texts, names_a_gap, "");
+  const auto normalise = [&](Names& all) {
+    if (source_.revision() == 0) return;
+    for (std::string& each : all) each = normal_form(std::move(each));
+  };
+  normalise(texts);
   const Words words = listed ? file.word_lists(field) : tokenise(texts, tokens_);
   words_ = words.distinct();
+  if (listed) normalise(words_);
   whole_ = Column::of_starts(array_of(to_tensor(words.codes())), words.starts());
 }
 
@@ -159,13 +168,38 @@ void Sequences::check_ids() {
     const std::span<double> ids = values_of<double>(wide);
     for (const double& id : ids) {
       if (std::isnan(id) || id < 0 || id >= largest_vocabulary || id != static_cast<double>(static_cast<int64_t>(id))) {
-        throw InputError(place(locate(column_, block_rows, &id - ids.data()).first), ": ", id,
+        throw InputError(place(locate(column_, block_rows, &id - ids.data()).first), ": ",
+                         std::isnan(id) ? "NaN" : shortest_form(id),
                          " is no token id; those are whole numbers from 0 to ", largest_vocabulary - 1,
                          ". Mend it, or store measurements as fractions.");
       }
-      highest_id_ = std::max(highest_id_, static_cast<int64_t>(id));
     }
+    const auto highest = std::ranges::max_element(ids);
+    if (highest == ids.end() || static_cast<int64_t>(*highest) <= highest_id_) return;
+    highest_id_ = static_cast<int64_t>(*highest);
+    row_of_highest_id_ = locate(column_, block_rows, highest - ids.begin()).first;
   });
+}
+
+int64_t Sequences::longest_row() const {
+  const std::span<const Span> spans = column_.all_spans();
+  return std::ranges::max_element(spans, {}, &Span::length) - spans.begin();
+}
+
+std::string Sequences::largest_rows() const {
+  return concat(
+      "the longest row has ", counted(column_.span(longest_row()).length, "token"), " (", place(longest_row()), ")",
+      tokens_ == "ids" ? concat("; the highest token id is ", highest_id_, " (", place(row_of_highest_id_), ")") : "");
+}
+
+void Sequences::make_room(Preprocessing& learnt) const {
+  if (learnt.cuts_rows || is_stream_) return;
+  const int64_t longest = column_.span(longest_row()).length - shift();
+  if (longest > longest_sequence) {
+    throw InputError(place(longest_row()), " has ", counted(longest, "token"), ", and the limit is ",
+                     with_commas(longest_sequence), ". Cut it, as with --max-length.");
+  }
+  learnt.max_length = learnt.sample_shape.front() = std::max(learnt.max_length, longest);
 }
 
 void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
@@ -175,11 +209,12 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
                      ", which take no ",
                      options.normalize == Normalize::per_sample ? "--normalize per-sample" : "--log1p", ". Drop it.");
   }
-  const int64_t longest = std::ranges::max(column_.all_spans(), {}, &Span::length).length - shift();
-  learnt.max_length = is_stream_ ? window_of(options) : options.max_length.value_or(longest);
+  learnt.cuts_rows = options.max_length.has_value();
+  learnt.max_length = is_stream_ ? window_of(options) : options.max_length.value_or(0);
   learnt.tokens = tokens_;
   learnt.sample_shape = column_.values->row_shape().vec();
   learnt.sample_shape.insert(learnt.sample_shape.begin(), learnt.max_length);
+  make_room(learnt);
   const Column& cut = kept_rows(learnt);
   if (tokens_.empty()) {
     learn_scaling(options, cut, training_rows, learnt);
@@ -190,11 +225,11 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
     cut.for_each_block(training_rows, [&](RowSpan /*rows*/, const at::Tensor& block) {
       for (const int32_t code : values_of<int32_t>(block)) used[static_cast<size_t>(code)] = true;
     });
-    Names seen;
+    std::set<std::string> seen;
     for (size_t code = 0; code < used.size(); ++code) {
-      if (used[code]) seen.push_back(words_[code]);
+      if (used[code]) seen.insert(words_[code]);
     }
-    set_vocabulary(std::move(seen), learnt);
+    set_vocabulary({seen.begin(), seen.end()}, options.starting_from, learnt);
   } else {
     learnt.pad_token = options.pad_token.value_or(file_padding_.value_or(options.needs.pad_token.value_or(0)));
     learnt.vocabulary_size = options.vocabulary.value_or(std::max(highest_id_, learnt.pad_token) + 1);
@@ -236,18 +271,31 @@ void Sequences::encode_text(RowSpan rows, const Preprocessing& learnt) {
       concat(source_.file.name(), ": read ", counted(unknown, "token"), " that the training rows lack as unknown."));
 }
 
+bool Sequences::may_cut(const Preprocessing& learnt) const {
+  const DataOptions& options = source_.options;
+  const bool predicts = source_.purpose == Purpose::predict;
+  if (options.max_length || (predicts && options.target == Target::next_token)) return true;
+  return (learnt.cuts_rows || learnt.revision == 0) && !(predicts && options.target == Target::tags);
+}
+
 void Sequences::report_cuts(RowSpan rows, const Preprocessing& learnt) const {
   int64_t cut_rows = 0;
   int64_t cut_tokens = 0;
   for (const int64_t row : rows) {
     const int64_t lost = column_.span(row).length - kept(column_.span(row), learnt).length;
+    if (lost > 0 && !may_cut(learnt)) {
+      throw InputError(place(row), " has ", counted(column_.span(row).length, "token"),
+                       ", and the model takes at most ", learnt.max_length,
+                       ". Split the row, train with a larger --max-length, or cut it with --max-length ",
+                       learnt.max_length, ".");
+    }
     cut_rows += static_cast<int64_t>(lost > 0);
     cut_tokens += lost;
   }
   if (cut_rows == 0) return;
   log(Level::warning,
-      concat(source_.file.name(), ": --max-length ", learnt.max_length, " cut ", counted(cut_tokens, "token"), " off ",
-             cut_rows, " of ", counted(std::ssize(rows), "row"), "."));
+      concat(source_.file.name(), ": the length limit of ", learnt.max_length, " cut ", counted(cut_tokens, "token"),
+             " off ", cut_rows, " of ", counted(std::ssize(rows), "row"), "."));
 }
 
 Feed Sequences::feed(RowSpan rows, const Preprocessing& learnt) {
@@ -265,7 +313,9 @@ Feed Sequences::feed(RowSpan rows, const Preprocessing& learnt) {
     const auto [begin, length] = kept(span, learnt);
     return Span{.begin = begin, .length = std::max<int64_t>(0, length - shift())};
   });
-  Feed feed = tokens_.empty() ? numeric_feed(options, std::move(cut))
+  const bool told_of_padding = options.needs.knows_padding || options.pad_token || is_text() || learnt.revision == 0;
+  if (!told_of_padding) refuse_padding(source_.file, source_.fields.front(), cut, rows);
+  Feed feed = tokens_.empty() ? numeric_feed(source_, std::move(cut))
                               : Feed{.name = "x", .column = std::move(cut), .padding = learnt.pad_token};
   feed.mask = "mask";
   feed.length = options.needs.form == ModelNeeds::Form::numbers ? learnt.max_length : options.needs.shortest;

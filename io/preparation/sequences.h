@@ -13,6 +13,8 @@ class Sequences final : public Inputs {
   int64_t rows() const override { return column_.rows(); }
   void find_gaps(Gaps& gaps) override;
   void learn(RowSpan training_rows, Preprocessing& learnt) const override;
+  void make_room(Preprocessing& learnt) const override;
+  std::string largest_rows() const override;
   Feed feed(RowSpan rows, const Preprocessing& learnt) override;
 
   /// Each row's length in the file, with any padding that it has there.
@@ -34,12 +36,14 @@ class Sequences final : public Inputs {
   const Column& kept_rows(const Preprocessing& learnt) const;
   std::string place(int64_t row) const;
 
+  int64_t longest_row() const;
   void read_text();
   void drop_masked_tokens(const std::string& field);
   void cut_into_windows(int64_t length);
   void check_ids();
   void require_known_ids(RowSpan rows, const Preprocessing& learnt) const;
   void encode_text(RowSpan rows, const Preprocessing& learnt);
+  bool may_cut(const Preprocessing& learnt) const;
   void report_cuts(RowSpan rows, const Preprocessing& learnt) const;
 
   InputSource source_;
@@ -51,6 +55,7 @@ class Sequences final : public Inputs {
   bool encoded_ = false;
   bool is_stream_ = false;
   int64_t highest_id_ = 0;
+  int64_t row_of_highest_id_ = 0;
   std::optional<int64_t> file_padding_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <lockstep/io/formats/numbers.h>
 #include <lockstep/io/preparation/labels.h>
+#include <lockstep/io/preparation/scaling.h>
 #include <lockstep/io/preparation/targets.h>
 
 namespace lockstep::detail {
@@ -10,8 +11,7 @@ namespace {
 
 class Classes final : public Targets {
  public:
-  explicit Classes(const InputSource& source)
-      : source_(source), labels_(source.file, source.fields.front(), source.file.words(source.fields.front())) {
+  explicit Classes(const InputSource& source) : source_(source), labels_(source, source.words()) {
     for (int64_t row = 0; row < rows(); ++row) {
       const auto count = std::ssize(labels_.words().row(row));
       if (count <= 1) continue;
@@ -28,9 +28,7 @@ class Classes final : public Targets {
     }
   }
 
-  void learn(RowSpan training_rows, Preprocessing& learnt) const override {
-    labels_.learn(training_rows, source_.options.classes, learnt);
-  }
+  void learn(RowSpan training_rows, Preprocessing& learnt) const override { labels_.learn(training_rows, learnt); }
 
   Feed feed(RowSpan rows, const Preprocessing& learnt) override {
     const ArrayPointer labels = labels_.encode(rows, learnt);
@@ -58,14 +56,21 @@ class Values final : public Targets {
       throw InputError(source.file.name(), ": ", quote(source.fields.front()),
                        " has rows of different lengths. Give each row the same count of targets.");
     }
-    column_ = held({.values = join_arrays({column.values}, source.options.type)}, source.options);
+    column_ = held({.values = join_arrays({column.values}, at::kDouble)}, source.options);
   }
 
   int64_t rows() const override { return column_.rows(); }
   void find_gaps(Gaps& gaps) const override { gaps.scan(column_, source_.fields, Gaps::Role::other); }
 
-  void learn(RowSpan /*training_rows*/, Preprocessing& learnt) const override {
+  void learn(RowSpan training_rows, Preprocessing& learnt) const override {
     learnt.outputs = column_.values->row_values();
+    if (source_.options.scale_targets && source_.options.target == Target::values) {
+      const auto& earlier = source_.options.starting_from;
+      const bool same_targets = earlier && earlier->label == learnt.label && earlier->outputs == learnt.outputs &&
+                                (earlier->revision == 0 || !earlier->target_scaling.mean.empty());
+      learnt.target_scaling =
+          same_targets ? earlier->target_scaling : Scaler(Preprocessing()).fit(column_, training_rows);
+    }
     const bool named = source_.options.target == Target::label_sets && source_.fields.size() > 1;
     if (named && std::ssize(source_.fields) == learnt.outputs) learnt.class_names = source_.fields;
   }
@@ -75,7 +80,13 @@ class Values final : public Targets {
       throw InputError(source_.file.name(), " has ", counted(column_.values->row_values(), "target"),
                        " in each row, but the model has ", learnt.outputs, ". Give all files one layout.");
     }
-    return {.name = "y", .column = column_, .type = source_.options.type};
+    const DataOptions& options = source_.options;
+    return {.name = "y",
+            .column = column_,
+            .type = learnt.target_scaling.mean.empty() ? options.type : at::kDouble,
+            .hides_ignored =
+                learnt.revision == 0 && options.target == Target::values && !options.needs.takes_labels_as_written,
+            .fingerprint_type = options.type};
   }
 
  private:
@@ -86,8 +97,7 @@ class Values final : public Targets {
 // Each row lists the classes that it has.
 class ListedLabels final : public Targets {
  public:
-  ListedLabels(const InputSource& source, Words words)
-      : source_(source), labels_(source.file, source.fields.front(), std::move(words)) {}
+  ListedLabels(const InputSource& source, Words words) : source_(source), labels_(source, std::move(words)) {}
 
   int64_t rows() const override { return labels_.words().rows(); }
 
@@ -98,7 +108,7 @@ class ListedLabels final : public Targets {
   }
 
   void learn(RowSpan training_rows, Preprocessing& learnt) const override {
-    labels_.learn(training_rows, source_.options.classes, learnt);
+    labels_.learn(training_rows, learnt);
     if (std::ranges::any_of(training_rows, [&](int64_t row) { return labels_.words().row(row).size() > 1; })) return;
     log(Level::warning,
         concat(source_.file.name(), ": no row has two labels. Put | between them, or use --task classify."));
@@ -130,7 +140,7 @@ class ListedLabels final : public Targets {
 };
 
 // As in `comedy|drama`. A file uses one mark: the first of bar, semicolon and comma that any cell has.
-Words split_names(const Names& cells) {
+Words split_names(const Names& cells, bool strings) {
   char separator = ',';
   for (const char candidate : {';', '|'}) {
     const auto has_it = [&](const std::string& cell) { return cell.find(candidate) != std::string::npos; };
@@ -139,7 +149,8 @@ Words split_names(const Names& cells) {
   Words words;
   for (const std::string& cell : cells) {
     for (const std::string& name : split(cell, separator)) {
-      if (const auto number = parse_number(name); !name.empty()) words.add(number ? shortest_form(*number) : name);
+      if (const auto number = parse_number(name); !name.empty())
+        words.add(number && !strings ? shortest_form(*number) : name);
     }
     words.end_row();
   }
@@ -177,8 +188,9 @@ std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Prepro
                        std::ranges::none_of(file.text(field), [](const std::string& cell) {
                          return cell.find_first_of("[ ") != std::string::npos;
                        });
-  if (kind == FieldKind::text || is_cell) return std::make_unique<ListedLabels>(source, split_names(file.text(field)));
-  if (kind == FieldKind::numbers) {
+  if (kind == FieldKind::text || is_cell)
+    return std::make_unique<ListedLabels>(source, split_names(file.text(field), source.has_strings()));
+  if (kind == FieldKind::numbers && (fields.size() > 1 || !source.has_strings() || !file.is(Format::json, field))) {
     const Column column = file.numbers(fields, options.type);
     const int64_t width = column.is_sequences() ? 0 : column.values->row_values();
     if (width > 1 && (purpose == Purpose::learn || width == learnt.outputs || fields.size() > 1)) {
@@ -190,7 +202,7 @@ std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Prepro
       }
     }
   }
-  return std::make_unique<ListedLabels>(source, file.words(field));
+  return std::make_unique<ListedLabels>(source, source.words());
 }
 
 }  // namespace
@@ -200,7 +212,7 @@ std::unique_ptr<Targets> read_targets(const InputSource& source, const Inputs& i
     case Target::classes:
       return std::make_unique<Classes>(source);
     case Target::values:
-      return std::make_unique<Values>(source, source.file.numbers(source.fields, source.options.type));
+      return std::make_unique<Values>(source, source.file.numbers(source.fields, at::kDouble));
     case Target::label_sets:
       return read_label_sets(source, learnt);
     case Target::inputs:

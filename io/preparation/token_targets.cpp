@@ -9,13 +9,16 @@ namespace lockstep::detail {
 namespace {
 
 Feed padded_targets(Column column, const DataOptions& options) {
-  return {.name = "y", .column = std::move(column), .padding = ignored_label, .length = options.needs.shortest};
+  return {.name = "y",
+          .column = std::move(column),
+          .padding = options.needs.ignore_index,
+          .length = options.needs.shortest};
 }
 
 class Tags final : public Targets {
  public:
   Tags(const InputSource& source, const Sequences& inputs)
-      : source_(source), inputs_(inputs), labels_(source.file, source.fields.front(), read_words()) {}
+      : source_(source), inputs_(inputs), labels_(source, read_words()) {}
 
   int64_t rows() const override { return labels_.words().rows(); }
 
@@ -32,9 +35,7 @@ class Tags final : public Targets {
     }
   }
 
-  void learn(RowSpan training_rows, Preprocessing& learnt) const override {
-    labels_.learn(training_rows, source_.options.classes, learnt);
-  }
+  void learn(RowSpan training_rows, Preprocessing& learnt) const override { labels_.learn(training_rows, learnt); }
 
   // With a label for each letter, a k-mer takes that of its middle.
   Feed feed(RowSpan rows, const Preprocessing& learnt) override {
@@ -56,13 +57,11 @@ class Tags final : public Targets {
     const DataFile& file = source_.file;
     const std::string& field = source_.fields.front();
     const FieldKind kind = file.kind(field);
-    const bool in_table = std::ranges::all_of(file.formats(field),
-                                              [](Format each) { return each == Format::csv || each == Format::json; });
-    if (kind == FieldKind::word_lists || (kind == FieldKind::numbers && !in_table)) return file.words(field);
+    if (kind == FieldKind::word_lists || (kind == FieldKind::numbers && !file.is_table(field))) return source_.words();
     const Names cells = file.text(field);
     if (kind == FieldKind::numbers &&
         std::ranges::any_of(cells, [](const auto& cell) { return cell.starts_with('['); })) {
-      return file.words(field);
+      return source_.words();
     }
     const auto rows_that_fit = [&](const Words& words) {
       return std::ranges::count_if(first_rows(std::min(words.rows(), inputs_.rows())),

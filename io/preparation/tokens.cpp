@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include <lockstep/io/formats/list_cell.h>
 #include <lockstep/io/preparation/tokens.h>
@@ -70,9 +71,14 @@ Words tokenise(const Names& texts, const std::string& tokens) {
   return words;
 }
 
-void set_vocabulary(Names words, Preprocessing& learnt) {
+void set_vocabulary(Names words, const std::optional<Preprocessing>& earlier, Preprocessing& learnt) {
+  Names kept{"<padding>", "<unknown>"};
+  if (earlier && earlier->tokens == learnt.tokens && earlier->vocabulary.size() > kept.size())
+    kept = earlier->vocabulary;
+  const std::set<std::string_view> known(kept.begin() + 2, kept.end());
+  std::erase_if(words, [&](const std::string& word) { return known.contains(word); });
   std::ranges::sort(words, naturally_before);
-  words.insert(words.begin(), {"<padding>", "<unknown>"});
+  words.insert(words.begin(), kept.begin(), kept.end());
   learnt.vocabulary_size = std::ssize(words);
   learnt.vocabulary = std::move(words);
 }

@@ -13,8 +13,8 @@ int64_t letters_in_token(const std::string& tokens);
 /// Characters are Unicode code points, k-mers overlap, and words stand between white space.
 Words tokenise(const Names& texts, const std::string& tokens);
 
-/// The padding, the unknown token, and then `words` in sorted order.
-void set_vocabulary(Names words, Preprocessing& learnt);
+/// The padding, the unknown token, and then `words` in sorted order. The tokens of `earlier` weights keep their ids.
+void set_vocabulary(Names words, const std::optional<Preprocessing>& earlier, Preprocessing& learnt);
 /// The id of each of `words`.
 std::vector<int32_t> token_ids(const Names& words, const Preprocessing& learnt);
 

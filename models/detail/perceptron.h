@@ -3,6 +3,8 @@
 #include <torch/nn/modules/container/modulelist.h>
 #include <torch/nn/modules/linear.h>
 
+#include <lockstep/models/model.h>
+
 namespace lockstep::detail {
 
 /// Linear layers, `layers.0` and on, with ReLU and then dropout between them. It flattens each sample.
@@ -15,6 +17,17 @@ class Perceptron : public torch::nn::Module {
       x = layers_[i]->forward(x);
     }
     return x;
+  }
+
+  /// Adds what such layers take to `size`.
+  static ModelSize measure(int64_t inputs, std::vector<int64_t> hidden, int64_t outputs, ModelSize size = {}) {
+    hidden.push_back(outputs);
+    size.activations += static_cast<double>(inputs + (2 * outputs));
+    for (const int64_t width : hidden) {
+      size.parameters += static_cast<double>(std::exchange(inputs, width) + 1) * static_cast<double>(width);
+      size.activations += static_cast<double>(width);
+    }
+    return size;
   }
 
   void add_layers(int64_t inputs, std::vector<int64_t> hidden, int64_t outputs, double dropout) {

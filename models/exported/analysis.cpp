@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <ATen/core/Reduction.h>
+
 #include <lockstep/models/exported/analysis.h>
 
 namespace lockstep::exported {
@@ -68,11 +70,6 @@ bool is_zero(const Operand* rate) {
   return rate != nullptr && rate->constant.isScalar() && rate->constant.toScalar().toDouble() == 0;
 }
 
-bool is_random(const Node& node) {
-  return node.op && node.op->hasTag(at::Tag::nondeterministic_seeded) && !is_zero(dropout_rate(node)) &&
-         !is_cleared(node.argument("train")) && !is_cleared(node.argument("training"));
-}
-
 bool comes_from(const Node& node, std::string_view layers) {
   return node.module_class.starts_with(std::string("torch.nn.modules.").append(layers));
 }
@@ -105,6 +102,34 @@ void for_each_node(const Graph& graph, const std::function<void(const Node&)>& v
 
 bool is_training_batch_norm(const Node& node) {
   return node.target == "aten.batch_norm.default" && is_set(node.argument("training"));
+}
+
+bool is_cross_entropy(const Node& node) {
+  return node.op && (node.target.starts_with("aten.cross_entropy_loss") || node.target.starts_with("aten.nll_loss"));
+}
+
+bool is_random(const Node& node) {
+  return node.op && node.op->hasTag(at::Tag::nondeterministic_seeded) && !is_zero(dropout_rate(node)) &&
+         !is_cleared(node.argument("train")) && !is_cleared(node.argument("training"));
+}
+
+const Node* only_mean_cross_entropy(const Graph& graph, const Operand& value) {
+  std::vector<bool> needed(graph.slots);
+  const auto need = [&](const Operand& operand) {
+    std::vector<size_t> slots;
+    operand.list_slots(slots);
+    for (const size_t slot : slots) needed[slot] = true;
+  };
+  need(value);
+  std::vector<const Node*> found;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, [&](size_t slot) { return needed[slot]; })) continue;
+    std::ranges::for_each(node->inputs, need);
+    if (is_cross_entropy(*node)) found.push_back(&*node);
+  }
+  if (found.size() != 1 || !found.front()->argument("ignore_index")->constant.isInt()) return nullptr;
+  return found.front()->argument("reduction")->constant == c10::IValue(int64_t{at::Reduction::Mean}) ? found.front()
+                                                                                                     : nullptr;
 }
 
 const Node* sign_of_evaluation_mode(const Graph& graph) {

@@ -23,6 +23,11 @@ std::vector<InputUse> uses_of_inputs(const Graph& graph);
 void for_each_node(const Graph& graph, const std::function<void(const Node&)>& visit);
 
 bool is_training_batch_norm(const Node& node);
+bool is_cross_entropy(const Node& node);
+bool is_random(const Node& node);
+
+/// The cross-entropy that `value` comes from, if there is just one and it takes a mean; or null.
+const Node* only_mean_cross_entropy(const Graph& graph, const Operand& value);
 
 /// A node that shows that the graph was exported in evaluation mode, or null.
 const Node* sign_of_evaluation_mode(const Graph& graph);

@@ -1,6 +1,6 @@
 // An archive is a zip file with one top folder. That holds models/model.json, and under data/ the weights and the
 // constants. The companion adds lockstep/, with the same layout for the graph of evaluation mode, less the weights;
-// and there the id that the model pads with.
+// and there the id that the model pads with, and the names of its classes.
 
 #include <algorithm>
 
@@ -18,6 +18,13 @@ using Kind = Program::Input::Kind;
 constexpr int known_schema = 8;
 constexpr const char* use_companion = "Export it with lockstep.export, which adds a graph for evaluation";
 
+// Those say where in Python a node came from.
+void erase_metadata(Json& part) {
+  if (part.is_object()) part.erase("metadata");
+  if (!part.is_structured()) return;
+  for (Json& inner : part) erase_metadata(inner);
+}
+
 class ArchiveReader {
  public:
   ArchiveReader(const std::filesystem::path& path, std::optional<at::ScalarType> type)
@@ -34,6 +41,10 @@ class ArchiveReader {
   Contents read() {
     const Json program = read_program("");
     const std::string listing = top_ + "data/weights/model_weights_config.json";
+    if (!has("data/weights/model_weights_config.json") && !program.value("torch_version", "2.10").starts_with("2.1")) {
+      throw InputError(name_, " was saved by PyTorch ", printable(program.value("torch_version", "")),
+                       ", which pickles the weights. Export it again with PyTorch 2.10 or later.");
+    }
     retype_.from = main_float_type(Json::parse(zip_.read(listing)));
     retype_.to = type_.value_or(retype_.from);
     weights_ = read_stored_tensors(zip_, listing, retype_, facts().unsupported, digest_);
@@ -47,9 +58,11 @@ class ArchiveReader {
       derive_evaluation();
     }
     if (has("lockstep/pad_token")) facts().pad_token = parse_integer(zip_.read(top_ + "lockstep/pad_token"));
-    list_weights();
+    if (has("lockstep/classes.json"))
+      Json::parse(zip_.read(top_ + "lockstep/classes.json")).get_to(facts().class_names);
     list_interface(program);
     note_operators();
+    list_weights();
     return std::move(all_);
   }
 
@@ -125,7 +138,18 @@ class ArchiveReader {
     if (bound.inputs.size() != bound.graph.inputs.size()) throw Error("its inputs do not match its signature");
     bind_outputs(program, bound);
     note_uses(bound);
+    bound.tap_cross_entropies();
+    add_to_graph_digest(module.at("graph").at("nodes"), top_ + folder + "data/constants/");
     return bound;
+  }
+
+  void add_to_graph_digest(Json nodes, const std::string& constants) {
+    erase_metadata(nodes);
+    graph_digest_.add(nodes.dump());
+    for (const std::string& entry : zip_.names()) {
+      if (entry.starts_with(constants) && !entry.ends_with(".json") && !entry.ends_with('/'))
+        graph_digest_.add(zip_.read(entry));
+    }
   }
 
   static void note_uses(Program& bound) {
@@ -170,7 +194,11 @@ class ArchiveReader {
     }
     for (const Program* program : {&all_.training, &all_.evaluation}) {
       for (const Program::Input& input : program->inputs) {
-        facts().writes_parameters |= input.kind == Kind::parameter && (input.use.written || input.replaced_by);
+        const bool changes = input.use.written || input.replaced_by;
+        const bool of_batch_norm = facts().has_batch_norm && (input.spec.name.ends_with("num_batches_tracked") ||
+                                                              input.spec.name.find("running_") != std::string::npos);
+        facts().writes_parameters |= input.kind == Kind::parameter && changes;
+        facts().writes_buffers |= input.kind == Kind::buffer && changes && !of_batch_norm;
       }
     }
   }
@@ -212,14 +240,17 @@ class ArchiveReader {
     for_each_node(all_.training.graph, [&](const Node& node) {
       facts().has_batch_norm |= is_training_batch_norm(node);
       facts().had_sync_batch_norm |= node.module_class.ends_with(".SyncBatchNorm") && is_training_batch_norm(node);
+      facts().has_cross_entropy |= is_cross_entropy(node);
       digest_.add(node.target);
       for (const Operand& input : node.inputs) add_to_digest(input);
     });
+    for_each_node(all_.evaluation.graph, [&](const Node& node) { facts().evaluation_is_random |= is_random(node); });
     std::vector<std::string>& problems = facts().unsupported;
     for (size_t i = problems.size(); i-- > 0;) {
       if (std::ranges::count(problems, problems[i]) > 1) problems.erase(problems.begin() + static_cast<ptrdiff_t>(i));
     }
     facts().digest = digest_.hex();
+    facts().graph_digest = graph_digest_.hex();
   }
 
   std::string name_;
@@ -229,6 +260,7 @@ class ArchiveReader {
   Retyping retype_;
   TensorMap weights_;
   detail::Checksum digest_;
+  detail::Checksum graph_digest_;
   Contents all_;
 };
 

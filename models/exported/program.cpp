@@ -33,7 +33,28 @@ at::Tensor argument_for(const Program::Input& input, const at::Tensor& tensor, P
   return spared ? tensor.clone() : tensor;
 }
 
+at::Tensor divisor(const at::Tensor& labels, const c10::IValue& class_weights, int64_t ignore_index) {
+  // A mean with probabilities for labels is over the samples, whatever the weights.
+  if (labels.is_floating_point())
+    return at::scalar_tensor(labels.numel() / labels.size(labels.dim() > 1 ? 1 : 0), at::kDouble);
+  const at::Tensor counts = labels.ne(ignore_index);
+  if (!class_weights.isTensor() || !class_weights.toTensor().defined()) return counts.sum(at::kDouble);
+  return (class_weights.toTensor().detach().take((labels * counts).to(at::kLong)) * counts).sum(at::kDouble);
+}
+
 }  // namespace
+
+void Program::tap_cross_entropies() {
+  for (Output& output : outputs) {
+    const Node* node =
+        output.spec.sizes.empty() ? only_mean_cross_entropy(graph, graph.outputs[output.index]) : nullptr;
+    if (node == nullptr) continue;
+    output.spec.ignore_index = node->argument("ignore_index")->constant.toInt();
+    output.labels = graph.outputs.size();
+    graph.outputs.insert(graph.outputs.end(), {*node->argument("target"), *node->argument("weight")});
+  }
+  graph.plan_lifetimes();
+}
 
 TensorMap Program::run(const TensorMap& given, Pass pass) {
   const auto weight = std::ranges::find(inputs, Kind::parameter, &Input::kind);
@@ -64,7 +85,11 @@ TensorMap Program::run(const TensorMap& given, Pass pass) {
       input.tensor.variable_data().copy_(results[*input.replaced_by].toTensor().detach());
   }
   TensorMap named;
-  for (const auto& [spec, index] : outputs) named[spec.name] = results[index].toTensor();
+  for (const auto& [spec, index, labels] : outputs) {
+    named[spec.name] = results[index].toTensor();
+    if (labels && spec.ignore_index)
+      named[divisor_of(spec.name)] = divisor(results[*labels].toTensor(), results[*labels + 1], *spec.ignore_index);
+  }
   return named;
 }
 

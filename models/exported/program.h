@@ -21,6 +21,8 @@ struct Program {
   struct Output {
     ExportedTensor spec;
     size_t index = 0;
+    /// The graph's output with the labels of this one's cross-entropy. The next has the classes' weights, or nothing.
+    std::optional<size_t> labels;
   };
   /// A trial writes to copies, and a probe also disturbs the parameters that are all zero.
   enum class Pass : uint8_t { real, trial, probe };
@@ -28,6 +30,9 @@ struct Program {
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
+
+  /// Has the graph also return what each scalar output's cross-entropy divides by.
+  void tap_cross_entropies();
 
   /// On the device of the weights, to which it moves the constants.
   TensorMap run(const TensorMap& given, Pass pass);

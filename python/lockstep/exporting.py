@@ -1,4 +1,5 @@
 import io
+import json
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bo
     with replacing(path) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Saving warns of its own use of deprecated classes.
         torch.export.save(training, partial)
-        add_evaluation(partial, evaluation, getattr(getattr(model, "config", None), "pad_token_id", None))
+        add_evaluation(partial, evaluation, getattr(model, "config", None))
 
 
 @contextmanager
@@ -103,14 +104,30 @@ def checked_program(model: nn.Module, call: Example, dynamic_length: bool | None
     return program
 
 
-def add_evaluation(path: Path, program: ExportedProgram, pad_token: int | None) -> None:
-    """Adds the graph and its constants, under lockstep/. The weights are those of the first graph."""
+def class_names(config: object) -> list[str]:
+    """Transformers makes up LABEL_0, LABEL_1 and so on where a model names none."""
+    names = getattr(config, "id2label", None) or {}
+    if all(name == f"LABEL_{index}" for index, name in names.items()):
+        names = {index: name for name, index in (getattr(config, "label2id", None) or {}).items()}
+    if all(name == f"LABEL_{index}" for index, name in names.items()) or set(names) != set(range(len(names))):
+        return []
+    return [str(names[index]) for index in range(len(names))]
+
+
+def add_evaluation(path: Path, program: ExportedProgram, config: object) -> None:
+    """Adds the graph and its constants under lockstep/, with the id that pads and the classes' names.
+
+    The weights are those of the first graph.
+    """
+    pad_token = getattr(config, "pad_token_id", None)
     whole = io.BytesIO()
     torch.export.save(program, whole)
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "a") as archive:
         top = archive.namelist()[0].partition("/")[0]
         if pad_token is not None and pad_token >= 0:
             archive.writestr(f"{top}/lockstep/pad_token", str(pad_token))
+        if names := class_names(config):
+            archive.writestr(f"{top}/lockstep/classes.json", json.dumps(names))
         for entry in source.namelist():
             inner = entry.partition("/")[2]
             if inner.startswith(("models/", "data/constants/")):

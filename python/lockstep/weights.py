@@ -7,39 +7,56 @@ import h5py
 import numpy as np
 import torch
 import xxhash
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from lockstep.files import PathLike, replacing
+from lockstep.scaling import PREFIX, Scaled, scaling_of
 
 NEWEST_FORMAT = 1
+
+
+def restore(model: nn.Module, source: PathLike, which: str | None = None) -> nn.Module:
+    """Loads the weights that `load` gives into `model`, and returns a module that predicts as `train predict` does.
+
+    That is the model itself, unless the run scaled its inputs or targets.
+    """
+    weights = load(source, which)
+    scaling = {name: weights.pop(name) for name in list(weights) if name.startswith(PREFIX)}
+    model.load_state_dict(weights)
+    return (Scaled(model, scaling) if scaling else model).eval()
 
 
 def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
     """The state_dict of a run's folder, a checkpoint's folder or a safetensors file, under the model's own names.
 
     `which` is "best", "last" or "ema". By default a finished run gives the weights that it tested, and a checkpoint its
-    last. A run that has written no weights yet gives those of its newest checkpoint.
+    last. An unfinished run gives those of its newest checkpoint.
+
+    If the run scaled its inputs or targets, the scaling is among the entries. The weights are wrong without it, so
+    load_state_dict refuses them; use `restore`.
     """
     path = Path(source)
     if which not in (None, "best", "last", "ema") or (which and path.is_file()):
         raise ValueError(f"`which` must be 'best', 'last' or 'ema', and is for folders; it is {which!r}")
     if path.is_file():
-        return load_file(path)
+        return read_file(path)
     if (path / "manifest.json").exists():
         return read_checkpoint(path, which or "last")
-    if (path / "last.safetensors").exists():
-        return load_file(path / f"{which or tested_weights(path)}.safetensors")
+    # A start takes the summary away, so weights without one are those of an earlier start.
+    if (path / "summary.json").exists():
+        tested = Path(json.loads((path / "summary.json").read_text())["tested_weights"]).stem
+        return read_file(path / f"{which or tested}.safetensors")
     checkpoints = [manifest.parent for manifest in path.glob("checkpoints/step-*/manifest.json")]
     if not checkpoints:
-        raise FileNotFoundError(f"{str(path)!r} holds neither weights nor a checkpoint. Name a run's folder.")
+        raise FileNotFoundError(f"{str(path)!r} holds neither a finished run nor a checkpoint. Name a file of weights.")
     return read_checkpoint(max(checkpoints, key=lambda each: read_manifest(each)["sequence"]), which or "last")
 
 
-def tested_weights(run: Path) -> str:
-    if (run / "summary.json").exists():
-        return Path(json.loads((run / "summary.json").read_text())["tested_weights"]).stem
-    return "best" if (run / "best.safetensors").exists() else "last"
+def read_file(path: Path) -> dict[str, Tensor]:
+    with safe_open(path, "pt") as file:
+        return load_file(path) | scaling_of(file.metadata() or {})
 
 
 def read_manifest(checkpoint: Path) -> dict[str, Any]:
@@ -81,7 +98,9 @@ def read_checkpoint(checkpoint: Path, which: str) -> dict[str, Tensor]:
     weights = read_part(checkpoint, manifest, "best/model/" if which == "best" else "model/")
     if not weights:
         raise ValueError(f"{str(checkpoint)!r} has no {which} weights. Choose others with `which`.")
-    return weights
+    return weights | scaling_of(
+        {key.removeprefix("trainer/metadata/"): each for key, each in manifest["values"].items()}
+    )
 
 
 def convert_weights(source: PathLike, target: PathLike) -> None:

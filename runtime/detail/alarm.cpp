@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <limits>
 
 #include <lockstep/runtime/detail/activity.h>
 #include <lockstep/runtime/detail/alarm.h>
@@ -10,10 +11,16 @@ Alarm::Alarm(double time, std::function<void()> action)
     : time_(time), thread_([this, action = std::move(action)] {
         constexpr double longest_nap = 3600;
         std::unique_lock lock(mutex_);
-        while (!cancelled_ && now_seconds() < time_) {
-          changed_.wait_for(lock, std::chrono::duration<double>(std::min(longest_nap, time_ - now_seconds())));
+        for (double rung = -std::numeric_limits<double>::infinity(); !cancelled_ && time_ > rung;) {
+          if (now_seconds() < time_) {
+            changed_.wait_for(lock, std::chrono::duration<double>(std::min(longest_nap, time_ - now_seconds())));
+            continue;
+          }
+          rung = time_;
+          lock.unlock();
+          action();
+          lock.lock();
         }
-        if (!cancelled_) action();
       }) {}
 
 Alarm::~Alarm() {

@@ -8,6 +8,7 @@
 namespace lockstep::detail {
 
 /// Runs `action` once, on a thread of its own, at a time on the clock of now_seconds(); unless it is destroyed first.
+/// An action that moves the alarm to a later time is run again then.
 class Alarm {
  public:
   Alarm(double time, std::function<void()> action);

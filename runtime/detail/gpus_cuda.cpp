@@ -29,6 +29,13 @@ void use_gpu(int index) {
   at::globalContext().lazyInitDevice(c10::kCUDA);
   // Otherwise cuDNN may pick convolutions whose sums change order, and a resumed run would differ.
   at::globalContext().setDeterministicCuDNN(true);
+  at::globalContext().setAllowTF32CuDNN(false);  // As for matrix products: fp32 is fp32 until allow_tf32 is called.
+}
+
+int64_t gpu_bytes(int index) {
+  cudaDeviceProp properties{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
+  return static_cast<int64_t>(properties.totalGlobalMem);
 }
 
 int64_t peak_gpu_bytes(int index) {

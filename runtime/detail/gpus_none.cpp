@@ -11,6 +11,7 @@ std::string gpu_identity(int /*index*/) { throw Error("this build has no CUDA");
 
 void use_gpu(int /*index*/) { throw Error("this build has no CUDA"); }
 
+int64_t gpu_bytes(int /*index*/) { return 0; }
 int64_t peak_gpu_bytes(int /*index*/) { throw Error("this build has no CUDA"); }
 
 }  // namespace lockstep::detail

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <list>
 #include <numeric>
 
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <lockstep/runtime/detail/activity.h>
@@ -83,6 +85,18 @@ std::string mpi_version() {
   int length = 0;
   check(MPI_Get_library_version(text.data(), &length), "MPI_Get_library_version");
   return text.substr(0, text.find_first_of(std::string(",\n\0", 3)));
+}
+
+// MPI has no call for this. Open MPI 2 to 5 export the choice in a structure that starts as this one does.
+std::string mpi_transport() {
+  struct Component {
+    std::array<char, 40> versions_and_project;
+    std::array<char, 32> framework;
+    std::array<int, 3> framework_version;
+    std::array<char, 64> name;
+  };
+  const auto* chosen = static_cast<const Component*>(dlsym(RTLD_DEFAULT, "mca_pml_base_selected_component"));
+  return chosen != nullptr && std::string_view(chosen->framework.data()) == "pml" ? chosen->name.data() : "";
 }
 
 struct MpiComm::Handle {

@@ -15,6 +15,8 @@ bool mpi_running();
 void end_mpi();
 [[noreturn]] void abort_job(int exit_code);
 std::string mpi_version();
+/// The layer that Open MPI has chosen for messages, such as `ucx` or `ob1`; empty with another MPI.
+std::string mpi_transport();
 
 /// An MPI communicator of its own. One thread at a time may run collectives on it.
 class MpiComm {

@@ -1,8 +1,12 @@
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <memory>
+
+#include <unistd.h>
 
 #include <lockstep/runtime/detail/slurm.h>
 #include <lockstep/runtime/log.h>
@@ -16,9 +20,10 @@ std::optional<int64_t> number_in(const char* variable) {
   return value == nullptr ? std::nullopt : parse_integer(value);
 }
 
-std::string ask_squeue(int64_t job) {
+std::string ask_squeue(int64_t job, double patience_seconds) {
   // Asked for the job whose id an array shares, squeue lists all its tasks; hence the id in each line.
-  const std::string command = concat("timeout 20 squeue --noheader --format='%A %L' --jobs=", job, " 2>/dev/null");
+  const std::string command =
+      concat("timeout ", patience_seconds, " squeue --noheader --format='%A %L' --jobs=", job, " 2>/dev/null");
   // NOLINTNEXTLINE(bugprone-command-processor): the only outside text in it is a number.
   const std::unique_ptr<FILE, int (*)(FILE*)> output(popen(command.c_str(), "re"), pclose);
   std::array<char, 128> line{};
@@ -50,12 +55,15 @@ std::optional<double> slurm_seconds_left() {
   if (!job) return std::nullopt;
   // The variable is newer than Slurm 22.05.
   if (const auto end = number_in("SLURM_JOB_END_TIME")) return static_cast<double>(*end - std::time(nullptr));
-  const std::string left = ask_squeue(*job);
-  const std::optional<double> seconds = parse_slurm_time(left);
-  if (!seconds && left != "UNLIMITED") {
-    log(Level::warning, "squeue did not say when this job ends. To save before then, pass --time-limit.");
-  }
-  return seconds;
+  const std::optional<double> seconds = ask_slurm_for_seconds_left(20);
+  if (!seconds) log(Level::warning, "squeue did not say when this job ends. To save before then, pass --time-limit.");
+  return seconds && std::isfinite(*seconds) ? seconds : std::nullopt;
+}
+
+std::optional<double> ask_slurm_for_seconds_left(double patience_seconds) {
+  const std::optional<int64_t> job = number_in("SLURM_JOB_ID");
+  const std::string left = job ? ask_squeue(*job, patience_seconds) : "";
+  return left == "UNLIMITED" ? HUGE_VAL : parse_slurm_time(left);
 }
 
 int unconnected_srun_tasks() {
@@ -66,6 +74,16 @@ int unconnected_srun_tasks() {
 }
 
 int pmi_tasks() { return static_cast<int>(number_in("PMI_SIZE").value_or(0)); }
+
+void forget_srun() {
+  std::vector<std::string> names;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) names.emplace_back(*entry, std::strcspn(*entry, "="));
+  for (const std::string& name : names) {
+    const bool of_library = name.starts_with("PMIX_MCA_") || name == "PMIX_INSTALL_PREFIX";
+    if (name.starts_with("SLURM_") || name.starts_with("PMI_") || (name.starts_with("PMIX_") && !of_library))
+      unsetenv(name.c_str());
+  }
+}
 
 bool is_first_srun_task() { return number_in("SLURM_PROCID").value_or(0) == 0; }
 

@@ -6,7 +6,7 @@ list(JOIN readers "" readers)
 file(CONFIGURE OUTPUT readers.cpp CONTENT "${readers}")
 add_executable(fuzz_readers fuzz_readers.cpp ${CMAKE_CURRENT_BINARY_DIR}/readers.cpp)
 target_link_libraries(fuzz_readers PRIVATE lockstep_io nlohmann_json::nlohmann_json)
-target_include_directories(fuzz_readers SYSTEM PRIVATE ${libzip_INCLUDE_DIR})
+target_include_directories(fuzz_readers SYSTEM PRIVATE ${libzip_INCLUDE_DIR} ${utf8proc_INCLUDE_DIR})
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all)
 target_compile_options(fuzz_readers PRIVATE -O0 -g1 -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
                        ${sanitizers})

@@ -39,10 +39,7 @@ void protect_earlier_run(TrainerState& trainer, const std::string& digest) {
       return InputError(quote_path(reporter.path()), " already holds a run, ", why,
                         ". Use another --output folder, or remove that one.");
     };
-    const auto holds = [&](const char* name) { return std::filesystem::exists(reporter.path() / name); };
-    const bool others_files =
-        !holds("run.log") && (holds("last.safetensors") || holds("best.safetensors") || holds("ema.safetensors"));
-    if (!reporter.had_checkpoints() && !summary && !others_files) return;
+    if (!reporter.had_checkpoints() && !summary) return;
     if (resume == "never") throw refuse("which --resume never would overwrite");
     if (resume != "auto" && !is_inside(resume, reporter.path()))
       throw refuse("and --resume names a checkpoint of another");

@@ -106,8 +106,10 @@ class Findings {
     const at::Tensor labels = portable(found.labels, micro, "labels");
     if (keep_rows_) labels_.push_back({.position = micro.position, .values = labels});
 
-    const bool can_be_ignored = labels.is_signed();
-    if (can_be_ignored && labels.eq(ignored_label).all().item<bool>()) return;
+    if (labels.is_floating_point()) float_labels_ = 1;
+    if (labels.is_signed() &&
+        (labels.is_floating_point() ? labels.isnan() : labels.eq(ignored_label)).all().item<bool>())
+      return;
     ++labelled_batches_;
     for (size_t i = 0; i < metrics_.size(); ++i) {
       if (metrics_[i].tally) tallies_[i].add(metrics_[i].tally(predictions, labels));
@@ -118,12 +120,15 @@ class Findings {
     std::vector<double> losses;
     for (const at::Tensor& loss : ledger_.scalars()) losses.push_back(loss.item<double>());
     ledger_.resolve(losses);
-    std::vector<double> labelled{labelled_batches_};
+    std::vector<double> labelled{labelled_batches_, float_labels_};
     Evaluated all{.record = {.scores = ledger_.settle(world, labelled)}};
 
     const SlowPhase phase("gathering predictions and computing metrics");
     const at::Tensor predictions = keep_rows_ ? gather_for_metrics(world, predictions_, {.root = 0}) : at::Tensor();
-    const at::Tensor labels = keep_rows_ ? gather_for_metrics(world, labels_, {.root = 0}) : at::Tensor();
+    const at::Tensor labels =
+        keep_rows_
+            ? gather_for_metrics(world, labels_, {.padding = labelled.back() > 0 ? NAN : ignored_label, .root = 0})
+            : at::Tensor();
     if (predictions.defined()) all.predictions["predictions"] = predictions;
     if (labels.defined()) all.predictions["labels"] = labels;
     unlabelled_ = labelled.front() == 0 && (!metrics_.empty() || labels.defined());
@@ -149,6 +154,7 @@ class Findings {
   std::vector<Rows> predictions_;
   std::vector<Rows> labels_;
   double labelled_batches_ = 0;
+  double float_labels_ = 0;
   bool unlabelled_ = false;
 };
 
@@ -166,6 +172,7 @@ std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data
   Evaluated all = findings.combine(trainer.world);
   event.scores = std::move(all.record.scores);
   event.scores["samples"] = static_cast<double>(data->size());
+  if (data->also_in_training() > 0) event.scores["also_in_training"] = static_cast<double>(data->also_in_training());
   if (!request.repeat) {
     if (findings.unlabelled() && trainer.world.is_main()) {
       log(Level::warning, concat("every ", split, " label is -100, so there are no metrics."));

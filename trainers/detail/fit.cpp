@@ -50,14 +50,19 @@ Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& val
       early_stopping_(world_, options_.monitor, monitored_direction(options_)),
       evaluation_owed_(options_.evaluation.before_training) {
   validate_for_fit(options_, valid != nullptr);
-  if (options_.sync_batch_norm) sync_batch_norm_.emplace(world_);
+  // With only a global batch, the micro-batch depends on the rank count, and so would its statistics.
+  syncs_unasked_ = !options_.sync_batch_norm && options_.loader.global_batch && !options_.loader.batch_size &&
+                   trainer.task.has_batch_norm();
+  if (options_.sync_batch_norm || syncs_unasked_) sync_batch_norm_.emplace(world_);
   if (options_.optimizers.empty()) add_optimizer("", trainer.weights, options_.optimizer);
   for (const auto& [module, own_options] : options_.optimizers) {
     Weights weights;
     weights.add(module, trainer.task.weights(module));
     add_optimizer(module, weights, own_options);
   }
-  if (!options_.optimizers.empty()) buffers_.emplace(buffer_communicator_.emplace(world_), trainer.weights.buffers);
+  if (options_.optimizers.empty()) return;
+  for (auto& [name, optimizer] : optimizers_) optimizer.keep_in_step(trainer.weights.buffers);
+  buffers_.emplace(world_, buffer_communicator_.emplace(world_), trainer.weights.buffers);
 }
 
 void Fit::add_optimizer(const std::string& name, const Weights& weights, OptimizerOptions options) {
@@ -91,6 +96,7 @@ void Fit::resume(Checkpointer* checkpointer) {
                      " asked for. Raise --epochs or --max-steps, or use another --output folder.");
   }
   unsaved_ = !resumed_from_ || resume != "auto";
+  last_saved_ = resumed_from_;
 }
 
 void Fit::run() {
@@ -101,7 +107,9 @@ void Fit::run() {
   while (!over() && !leaving()) {
     update();
     if (valid_ && due(options_.evaluation.every, evaluation_timer_)) validate(Interruptible::yes);
-    if (due(options_.output.checkpoint_every, checkpoint_timer_)) checkpoint();
+    if (const Every& every = options_.output.checkpoint_every; due(every, checkpoint_timer_))
+      checkpoint(interim_asked_ && !on_schedule(every) && !over() && !leaving() ? Interim::yes : Interim::no);
+    ask_for_interim_checkpoint();
     if (flags.take(Flag::save_failed) && checkpointer_ != nullptr) checkpointer_->wait();
   }
   progress_.reset();
@@ -120,13 +128,45 @@ bool Fit::due(const Every& every, Timer& timer) const {
     timer.since = now_seconds();
     World::flags().raise(timer.flag);
   }
-  if (World::flags().take(timer.flag)) return true;
+  return World::flags().take(timer.flag) || on_schedule(every);
+}
+
+bool Fit::on_schedule(const Every& every) const {
   if (every.unit != Every::Unit::updates && every.unit != Every::Unit::epochs) return false;
   const int64_t period = every.unit == Every::Unit::epochs ? loader_.updates_per_epoch() : 1;
   return trainer_.step % (static_cast<int64_t>(every.count) * period) == 0;
 }
 
+// An epoch may take days. So a kill costs at most a quarter of the time so far, within these bounds, unless saving is
+// so slow that it would take more than a twentieth of the time.
+void Fit::ask_for_interim_checkpoint() {
+  if (checkpointer_ == nullptr || !world_.is_main() || options_.output.checkpoint_every.unit != Every::Unit::epochs)
+    return;
+  const double now = now_seconds();
+  const double interval =
+      std::max(std::clamp((now - started_) / 4, 10.0, 600.0), 20 * checkpointer_->last_save_seconds());
+  if (now - checkpoint_timer_.since >= interval && !std::exchange(interim_asked_, true))
+    World::flags().raise(Flag::save);
+}
+
+// They must give this run again, on any rank count where that can be had.
+Settings Fit::settings_to_record() const {
+  Settings settings = options_.output.settings;
+  settings.erase("accumulate");
+  settings["batch-size"] = std::to_string(loader_.batch_size());
+  settings["global-batch"] = std::to_string(loader_.global_batch());
+  const int64_t round = loader_.batch_size() * world_.size();
+  if (sync_batch_norm_ && round >= loader_.global_batch()) {
+    settings.erase("batch-size");
+  } else if (sync_batch_norm_ && loader_.global_batch() % round == 0) {
+    settings.erase("global-batch");
+    settings["accumulate"] = std::to_string(loader_.global_batch() / round);
+  }
+  return settings;
+}
+
 void Fit::begin() {
+  if (sync_batch_norm_ && !resumed_from_) require_synced_update(options_.loader, world_.size());
   // Requests that an earlier run of this process left behind are not for this one.
   agree_flags(world_);
   for (const Flag stale : {Flag::stop, Flag::save, Flag::evaluate, Flag::save_failed}) World::flags().take(stale);
@@ -135,10 +175,7 @@ void Fit::begin() {
   trainer_.epoch = last_update_.epoch;
   trainer_.batch_size = loader_.batch_size();
 
-  Settings settings = options_.output.settings;
-  settings.erase("accumulate");
-  settings["batch-size"] = std::to_string(loader_.batch_size());
-  settings["global-batch"] = std::to_string(loader_.global_batch());
+  Settings settings = settings_to_record();
   if (checkpointer_ != nullptr) {
     settings["output"] = std::filesystem::absolute(trainer_.reporter.path()).lexically_normal().string();
     checkpointer_->describe(settings);
@@ -157,10 +194,11 @@ void Fit::begin() {
                      .updates = last_step(),
                      .resumed_from = resumed_from_,
                      .output = trainer_.reporter.path()});
+  if (syncs_unasked_) world_.print("Batch norm takes its statistics over the global batch.");
   if (checkpointer_ != nullptr) deadline_.emplace(world_, options_.time_limit_seconds);
   unmeasured_save_seconds_ = guess_save_seconds(trainer_.weights);
   if (world_.is_main()) progress_.emplace(trainer_.step, last_step());
-  evaluation_timer_.since = checkpoint_timer_.since = now_seconds();
+  started_ = evaluation_timer_.since = checkpoint_timer_.since = now_seconds();
   if (options_.output.trace) {
     world_.barrier();
     start_trace();
@@ -224,16 +262,24 @@ TensorMap Fit::averaged_weights() {
 void Fit::validate(Interruptible interruptible) {
   evaluation_owed_ = true;
   if (interruptible == Interruptible::yes && World::flags().agreed(Flag::leave)) return;
+  // Hooks may keep state about a validation. If so, it can only be given up for a checkpoint from before it.
+  bool may_give_up = interruptible == Interruptible::yes && options_.evaluation.interruptible;
+  if (interruptible == Interruptible::yes && !may_give_up && deadline_ &&
+      broadcast_object(world_, deadline_->is_within(2 * longest_validation_.value_or(HUGE_VAL)))) {
+    checkpoint(on_schedule(options_.output.checkpoint_every) ? Interim::no : Interim::yes);
+    may_give_up = true;
+  }
   const InPhase phase(Phase::evaluation);
+  const double started = now_seconds();
   // It works on copies, as a model may write to its weights in forward. One that shares them has promised not to.
   const bool shared = options_.optimizers.empty() && options_.optimizer.share_weights;
   TensorMap copies = options_.evaluation.use_ema ? averaged_weights() : TensorMap();
   if (!shared) copies.merge(trainer_.weights.mapped([](const at::Tensor& tensor) { return tensor.clone(); }));
   std::optional<Overlay> overlay(std::in_place, trainer_.weights, copies);
 
-  const std::optional<Evaluated> found = evaluate(
-      trainer_, valid_, {.interruptible = interruptible == Interruptible::yes && options_.evaluation.interruptible});
+  const std::optional<Evaluated> found = evaluate(trainer_, valid_, {.interruptible = may_give_up});
   if (!found) return;
+  longest_validation_ = std::max(longest_validation_.value_or(0), now_seconds() - started);
   trainer_.reporter.record(found->record);
   const double monitored = early_stopping_.judge(found->record, trainer_.weights);
   overlay.reset();
@@ -247,7 +293,7 @@ void Fit::validate(Interruptible interruptible) {
   unsaved_ = true;
 }
 
-void Fit::checkpoint() {
+void Fit::checkpoint(Interim interim) {
   if (checkpointer_ == nullptr || !unsaved_) return;
   const InPhase phase(Phase::checkpoint);
   const double started = now_seconds();
@@ -255,8 +301,12 @@ void Fit::checkpoint() {
   agree_flags(world_);
   stop_on_its_way_ = World::flags().agreed(Flag::stop);
   if (const auto& best = early_stopping_.best()) checkpointer_->spare(best->step);
-  checkpointer_->save(trainer_.step);
-  unsaved_ = false;
+  World::flags().take(Flag::save);
+  checkpointer_->save(trainer_.step, interim);
+  if (interim == Interim::yes && interim_asked_) world_.print("Saving update ", trainer_.step, ".");
+  saved_before_ = std::exchange(last_saved_, trainer_.step);
+  checkpoint_timer_.since = started;
+  unsaved_ = interim_asked_ = false;
   stopwatch_.add_checkpoint_pause(now_seconds() - started);
 }
 
@@ -288,6 +338,10 @@ void Fit::leave() {
   World::flags().take(Flag::leave);
   if (checkpointer_ == nullptr)
     throw Interrupted("Stopped after update ", trainer_.step, ". With no output folder, nothing is saved.");
+  // mpirun kills its ranks a second after Ctrl-C, so this may be the last word.
+  const std::optional<int64_t> kept = checkpointer_->is_saving() ? saved_before_ : last_saved_;
+  world_.print("Leaving after update ", trainer_.step, ". If the save is cut short, ",
+               kept ? concat("the checkpoint of update ", *kept, " is kept.") : "there is no checkpoint yet.");
   checkpoint();
   checkpointer_->wait();
   report("interrupted");
@@ -321,12 +375,21 @@ void Fit::save(StateWriter& state) const {
   state.put("valid_data", valid_fingerprint_);
   state.put("evaluation_owed", evaluation_owed_);
   state.put("skipped", skipped_);
+  state.put("synced_batch_norm", sync_batch_norm_.has_value());
   state.put("stop_requested", stop_requested_);
   state.put("stop_on_its_way", stop_on_its_way_);
 }
 
 void Fit::load(StateReader& state) {
   expect_identity(state, options_);
+  // The run goes on as it was. One that has no such entry synced only if it was asked to.
+  const bool synced = state.has("synced_batch_norm") ? state.integer("synced_batch_norm") != 0
+                                                     : state.text("tuning/--sync-batch-norm") == "on";
+  if (!options_.sync_batch_norm) {
+    syncs_unasked_ = synced && trainer_.task.has_batch_norm() && state.text("tuning/--sync-batch-norm") == "off";
+    if (!synced || !syncs_unasked_) sync_batch_norm_.reset();
+    if (syncs_unasked_ && !sync_batch_norm_) sync_batch_norm_.emplace(world_);
+  }
   last_update_ = from_lines(state.text("last_update")).at(0);
   evaluated_at_ = state.integer("evaluated_at");
   if (evaluated_at_ >= 0) state.expect("valid_data", valid_fingerprint_, "the validation data");

@@ -38,13 +38,16 @@ class Fit final : public Stateful {
   void add_optimizer(const std::string& name, const Weights& weights, OptimizerOptions options);
   int64_t last_step() const;
   bool over() const;
+  bool on_schedule(const Every& every) const;
   bool due(const Every& every, Timer& timer) const;
 
   void begin();
   void update();
   void log_update();
   void validate(Interruptible interruptible);
-  void checkpoint();
+  void ask_for_interim_checkpoint();
+  void checkpoint(Interim interim = Interim::no);
+  Settings settings_to_record() const;
   void finish();
   [[noreturn]] void leave();
   void report(const std::string& status);
@@ -72,6 +75,12 @@ class Fit final : public Stateful {
   Timer checkpoint_timer_{.flag = Flag::save};
   std::optional<int64_t> resumed_from_;
   bool unsaved_ = true;
+  bool syncs_unasked_ = false;
+  double started_ = 0;
+  bool interim_asked_ = false;  // On rank 0.
+  std::optional<int64_t> last_saved_;
+  std::optional<int64_t> saved_before_;
+  std::optional<double> longest_validation_;
 
   // Part of a checkpoint.
   Record last_update_;

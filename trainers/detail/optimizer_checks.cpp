@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/memory.h>
 #include <lockstep/trainers/detail/optimizer_checks.h>
 #include <lockstep/trainers/detail/rates.h>
 
@@ -76,6 +77,20 @@ void validate(const OptimizerOptions& options) {
   }
   refuse_idle_settings(options);
   validate(options.schedule, options.lr);
+}
+
+void validate(const OptimizerOptions& options, const std::vector<Parameter>& trained) {
+  if (options.precision == Precision::fp64 && trained.front().tensor().scalar_type() != at::kDouble) {
+    throw InputError("the precision is fp64, but ", quote(trained.front().name()), " is fp32. Convert the model and ",
+                     "its inputs first, as with model->to(torch::kDouble).");
+  }
+  constexpr int64_t most_buckets = 16384;
+  int64_t bytes = 0;
+  for (const Parameter& parameter : trained) bytes += static_cast<int64_t>(parameter.tensor().nbytes());
+  if (const int64_t least = bytes / most_buckets; options.bucket_bytes < least) {
+    throw InputError("--bucket-size would cut ", readable_bytes(static_cast<double>(bytes)), " of gradients into more ",
+                     "than ", with_commas(most_buckets), " buckets. Make it at least ", (least / 1024) + 1, "KB.");
+  }
 }
 
 }  // namespace lockstep::detail

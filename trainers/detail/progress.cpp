@@ -27,7 +27,7 @@ std::string with_bar(const std::string& text, double fraction) {
 std::string describe(const Scores& scores) {
   std::vector<std::string> parts;
   for (const auto& [name, value] : scores) {
-    if (name == "samples") continue;
+    if (name == "samples" || name == "also_in_training") continue;
     parts.insert(name == "loss" ? parts.begin() : parts.end(),
                  concat(printable(name), ' ', std::setprecision(4), value));
   }
@@ -36,10 +36,15 @@ std::string describe(const Scores& scores) {
 
 std::string describe(const Record& evaluation) {
   const auto samples = evaluation.scores.find("samples");
-  return concat(
-      evaluation.split == "test" ? "Test" : concat("Validation after update ", evaluation.step), ": ",
-      describe(evaluation.scores),
-      samples == evaluation.scores.end() ? "" : concat(" (", counted(std::llround(samples->second), "sample"), ")"));
+  const auto seen = evaluation.scores.find("also_in_training");
+  const std::string of_them = seen == evaluation.scores.end()
+                                  ? ""
+                                  : concat(", ", with_commas(std::llround(seen->second)), " of them also in training");
+  return concat(evaluation.split == "test" ? "Test" : concat("Validation after update ", evaluation.step), ": ",
+                describe(evaluation.scores),
+                samples == evaluation.scores.end()
+                    ? ""
+                    : concat(" (", counted(std::llround(samples->second), "sample"), of_them, ")"));
 }
 
 Progress::Progress(int64_t first_step, int64_t last_step)

@@ -5,21 +5,38 @@
 
 namespace lockstep::detail {
 
+// A checkpoint holds the whole log for as long as that costs no more than the weights do.
+Reporter::Reporter(World& world, const OutputOptions& options, const Weights& weights)
+    : world_(world), options_(options) {
+  for (const auto& [name, tensor] : weights.parameters) most_saved_log_bytes_ += tensor.nbytes();
+  most_saved_log_bytes_ = std::max(most_saved_log_bytes_, size_t{64} << 10U);
+}
+
+void Reporter::look() {
+  if (path_.empty() && !options_.new_subfolder) path_ = options_.folder;
+  if (path_.empty()) return;
+  if (world_.is_main() && !folder_) folder_.emplace(path_);
+  const std::string text = on_main(world_, [&] {
+    if (std::error_code unreadable; !std::filesystem::is_directory(path_, unreadable)) return std::string();
+    folder_->refuse_others_files();
+    had_checkpoints_ = folder_->has_checkpoints();
+    return folder_->read("summary.json");
+  });
+  earlier_summary_ = parse_summary(text);
+  if (!earlier_summary_ && !text.empty()) earlier_summary_.emplace();  // Someone else's, and not to be overwritten.
+  had_checkpoints_ = broadcast_object(world_, had_checkpoints_);
+}
+
 Checkpointer* Reporter::claim() {
   if (!writes()) return nullptr;
-  if (path_.empty()) {
-    path_ = on_main(world_, [&] {
-      return (options_.new_subfolder ? make_new_run_folder(options_.folder) : options_.folder).string();
-    });
-    if (world_.is_main()) folder_.emplace(path_);
-  }
+  if (path_.empty() && options_.new_subfolder)
+    path_ = on_main(world_, [&] { return make_new_run_folder(options_.folder).string(); });
+  look();
   checkpointer_.emplace(
       world_,
       CheckpointOptions{.folder = path_ / "checkpoints", .keep = options_.keep, .shard_bytes = options_.shard_bytes});
-  const std::string text = on_main(world_, [&] { return folder_->read("summary.json"); });
-  earlier_summary_ = parse_summary(text);
-  if (!earlier_summary_ && !text.empty()) earlier_summary_.emplace();  // Someone else's, and not to be overwritten.
-  had_checkpoints_ = broadcast_object(world_, folder_ && folder_->has_checkpoints());
+  look();  // Until now another job could write there.
+  if (world_.is_main()) journal_.emplace(path_ / "checkpoints");
   return &*checkpointer_;
 }
 
@@ -94,15 +111,27 @@ void Reporter::write_predictions(const std::string& split, const TensorMap& tens
   });
 }
 
-// The whole log and not only a position in it: the file may have been cut, or the checkpoint moved.
+// The log itself and not a position in metrics.jsonl, which may have been cut.
 void Reporter::save(StateWriter& state) const {
+  const std::string_view rest = journal_ ? journal_->rest_of(lines_, most_saved_log_bytes_) : lines_;
   state.put("records", history_.size());
-  state.put("metrics.jsonl", at::from_blob(const_cast<char*>(lines_.data()), {std::ssize(lines_)}, at::kByte));
+  state.put("journal", journal_ ? journal_->reference() : "");
+  state.put("metrics.jsonl", at::from_blob(const_cast<char*>(rest.data()), {std::ssize(rest)}, at::kByte));
 }
 
 void Reporter::load(StateReader& state) {
-  const at::Tensor bytes = state.tensor("metrics.jsonl");
-  lines_.assign(static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes());
+  const std::string reference = state.has("journal") ? state.text("journal") : "";
+  lines_ = on_main(world_, [&] {
+    if (reference.empty() || !journal_) return std::string();
+    const std::optional<std::string> earlier = journal_->read(state.path() / "..", reference);
+    if (!earlier) {
+      log(Level::warning, concat("the log.journal that belongs beside ", quote_path(state.path()),
+                                 " is not there, so the log lacks its early lines. Training is not affected."));
+    }
+    return earlier.value_or("");
+  });
+  const at::Tensor rest = state.tensor("metrics.jsonl");
+  lines_.append(static_cast<const char*>(rest.const_data_ptr()), rest.nbytes());
   history_ = from_lines(lines_);
 }
 

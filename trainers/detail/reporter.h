@@ -1,7 +1,9 @@
 #pragma once
 
 #include <lockstep/io/checkpointer.h>
+#include <lockstep/io/detail/log_journal.h>
 #include <lockstep/io/detail/run_folder.h>
+#include <lockstep/io/weights.h>
 #include <lockstep/trainers/trainer_options.h>
 
 namespace lockstep::detail {
@@ -9,7 +11,10 @@ namespace lockstep::detail {
 /// A run's history, and all that it leaves in its output folder. Calls that write are collective.
 class Reporter final : public Stateful {
  public:
-  Reporter(World& world, const OutputOptions& options) : world_(world), options_(options) {}
+  Reporter(World& world, const OutputOptions& options, const Weights& weights);
+
+  /// Reads what the folder holds, and writes nothing.
+  void look();
 
   /// Makes and claims the folder, and returns a new Checkpointer for it; null if the run has no folder.
   /// Nothing that the folder holds is changed.
@@ -17,7 +22,7 @@ class Reporter final : public Stateful {
   const std::filesystem::path& path() const { return path_; }
   bool writes() const { return !options_.folder.empty(); }
 
-  /// What the folder held when it was claimed.
+  /// What the folder held when it was last looked at or claimed.
   const std::optional<Summary>& earlier_summary() const { return earlier_summary_; }
   bool had_checkpoints() const { return had_checkpoints_; }
   /// Takes over the history and the summary of the finished run in the folder.
@@ -51,7 +56,9 @@ class Reporter final : public Stateful {
   World& world_;
   const OutputOptions& options_;
   std::filesystem::path path_;
-  std::optional<RunFolder> folder_;  // On rank 0.
+  std::optional<RunFolder> folder_;            // On rank 0.
+  mutable std::optional<LogJournal> journal_;  // On rank 0.
+  size_t most_saved_log_bytes_ = 0;
   std::optional<Checkpointer> checkpointer_;
   std::optional<Summary> earlier_summary_;
   bool had_checkpoints_ = false;

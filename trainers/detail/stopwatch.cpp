@@ -12,12 +12,14 @@
 namespace lockstep::detail {
 namespace {
 
-double median(std::vector<float> values) {
+double quantile(std::vector<float> values, int64_t one_in) {
   if (values.empty()) return NAN;
-  const auto middle = values.begin() + (std::ssize(values) / 2);
-  std::ranges::nth_element(values, middle);
-  return *middle;
+  const auto place = values.begin() + (std::ssize(values) / one_in);
+  std::ranges::nth_element(values, place);
+  return *place;
 }
+
+double median(std::vector<float> values) { return quantile(std::move(values), 2); }
 
 }  // namespace
 
@@ -37,7 +39,9 @@ double Stopwatch::end_update(const Update& update) {
   const PhaseSeconds after = seconds_in_phases();
   for (size_t phase = 0; phase < update_phases; ++phase)
     phases_[phase].push_back(static_cast<float>(after[phase] - before_[phase]));
-  const double worked = seconds - phases_[static_cast<size_t>(Phase::waiting)].back();
+  double worked = 0;
+  for (const Phase own : {Phase::data, Phase::forward, Phase::backward})
+    worked += phases_[static_cast<size_t>(own)].back();
   if (own_samples > 0)
     work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(own_samples)});
   return seconds;
@@ -59,7 +63,8 @@ std::optional<SlowRank> Stopwatch::slow_rank(World& world) const {
       seconds.push_back(each.seconds);
       samples.push_back(each.samples);
     }
-    typical = {.seconds = static_cast<float>(median(seconds)), .samples = static_cast<float>(median(samples))};
+    // Slow hardware shows in the quickest updates too, which rank 0's saving in the background leaves alone.
+    typical = {.seconds = static_cast<float>(quantile(seconds, 10)), .samples = static_cast<float>(median(samples))};
   }
   const std::vector<Work> all = gather_objects(world, typical);
   const auto slowest = std::ranges::max_element(all, {}, &Work::seconds);

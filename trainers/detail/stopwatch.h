@@ -31,7 +31,7 @@ class Stopwatch {
   std::optional<SlowRank> slow_rank(World& world) const;
 
  private:
-  /// What this rank did in an update, outside of collectives.
+  /// This rank's share of an update: its data, forward and backward.
   struct Work {
     float seconds = 0;
     float samples = 0;

@@ -11,7 +11,7 @@ namespace lockstep::detail {
 /// What one rank's micro-batches add up to; after the allreduce, all ranks'.
 struct Totals {
   enum Sum : uint8_t { weight, factors };
-  enum Field : uint8_t { squares = 2 * sum_bins, samples, passes, passes_squared, first_flag };
+  enum Field : uint8_t { squares = 2 * sum_bins, samples, passes, passes_squared, changed_buffers, first_flag };
   static constexpr size_t first_touched = first_flag + Flags::count;
 
   explicit Totals(size_t parameters) : values(first_touched + parameters) {}

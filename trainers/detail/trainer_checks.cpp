@@ -69,6 +69,13 @@ void validate_for_fit(const TrainerOptions& options, bool has_validation) {
             "--schedule plateau");
 }
 
+void require_synced_update(const LoaderOptions& options, int ranks) {
+  if (!options.global_batch || !options.batch_size || *options.batch_size * ranks >= *options.global_batch) return;
+  throw InputError("--sync-batch-norm would take its statistics over ", *options.batch_size * ranks, " of the global ",
+                   "batch's ", *options.global_batch, " samples, and over others on another rank count. Drop it for ",
+                   "those of each micro-batch, drop --batch-size for those of the global batch, or use --accumulate.");
+}
+
 Direction monitored_direction(const TrainerOptions& options) {
   const MonitorOptions& monitor = options.monitor;
   if (monitor.direction) return *monitor.direction;

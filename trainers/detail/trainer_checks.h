@@ -15,6 +15,9 @@ bool any_optimizer(const TrainerOptions& options, Test test) {
 void validate(const TrainerOptions& options);
 /// The further checks that depend on whether `fit` has validation data.
 void validate_for_fit(const TrainerOptions& options, bool has_validation);
+/// With synced batch norm, a global batch must be one round of micro-batches.
+void require_synced_update(const LoaderOptions& options, int ranks);
+
 Direction monitored_direction(const TrainerOptions& options);
 
 }  // namespace lockstep::detail

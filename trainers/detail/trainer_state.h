@@ -15,7 +15,7 @@ struct TrainerState {
         task(of_task),
         options(std::move(chosen)),
         weights(task.weights()),
-        reporter(world, options.output) {}
+        reporter(world, options.output, weights) {}
 
   World& world;
   Task& task;

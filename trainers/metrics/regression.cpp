@@ -26,7 +26,7 @@ std::pair<at::Tensor, at::Tensor> as_columns(const at::Tensor& predictions, cons
 template <int power>
 Metric::Tally errors(const at::Tensor& predictions, const at::Tensor& labels) {
   const auto [predicted, actual] = as_columns(predictions, labels);
-  const at::Tensor ignored = actual.eq(ignored_label);
+  const at::Tensor ignored = actual.isnan();
   const at::Tensor sums = (predicted - actual).abs_().pow_(power).masked_fill_(ignored, 0).sum(0);
   return to_vector(at::stack({sums, ignored.logical_not().sum(0, false, at::kDouble)}, 1));
 }
@@ -81,10 +81,10 @@ double over_targets(const at::Tensor& predictions, const at::Tensor& labels) {
   double sum = 0;
   double targets = 0;
   for (int64_t target = 0; target < actual.size(1); ++target) {
-    const at::Tensor known = actual.select(1, target).ne(ignored_label);
+    const at::Tensor known = actual.select(1, target).isnan().logical_not();
     const at::Tensor column = predicted.select(1, target).masked_select(known);
     const at::Tensor truth = actual.select(1, target).masked_select(known);
-    if (column.isnan().any().item<bool>() || truth.isnan().any().item<bool>()) return NAN;
+    if (column.isnan().any().item<bool>()) return NAN;
     if (column.numel() < 2) continue;
     sum += score(to_vector(column), to_vector(truth));
     ++targets;
