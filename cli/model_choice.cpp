@@ -4,6 +4,7 @@
 #include <lockstep/cli/memory_check.h>
 #include <lockstep/cli/model_choice.h>
 #include <lockstep/cli/translate.h>
+#include <lockstep/models/tasks.h>
 
 namespace lockstep::cli {
 
@@ -73,7 +74,7 @@ Model ModelChoice::build(const World& world, const Data& data, const TrainerOpti
   Model model = build(data.preprocessing);
   ModelSize size{.activations = static_cast<double>(c10::multiply_integers(wanted.sample))};
   std::set<const void*> seen;
-  for (const auto& [name, values] : Weights(model.module).parameters) {
+  for (const auto& [name, values] : make_task(model, task_.target)->weights().parameters) {
     if (values.requires_grad() && seen.insert(values.const_data_ptr()).second)
       size.parameters += static_cast<double>(values.numel());
   }

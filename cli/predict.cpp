@@ -50,10 +50,10 @@ Run find_run(const fs::path& path) {
 }
 
 GivenOptions typed_options(std::vector<std::string> words) {
-  constexpr std::array<std::string_view, 24> allowed{
-      "encoding",   "quotes",  "ignore",  "max-length", "pad-token", "test",          "output",    "top",
-      "input",      "missing", "format",  "delimiter",  "decimal",   "header",        "in-memory", "precision",
-      "batch-size", "device",  "devices", "threads",    "backend",   "stall-timeout", "log-level", "model"};
+  constexpr std::array<std::string_view, 23> allowed{
+      "encoding", "quotes",  "max-length", "pad-token", "test",          "output",    "top",       "input",
+      "missing",  "format",  "delimiter",  "decimal",   "header",        "in-memory", "precision", "batch-size",
+      "device",   "devices", "threads",    "backend",   "stall-timeout", "log-level", "model"};
   words.front() = "--test";
   GivenOptions typed = parse_arguments(words);
   for (const auto& [name, values] : typed) {

@@ -33,6 +33,8 @@ if(NOT LOCKSTEP_SANITIZE MATCHES thread)
   add_subdirectory(io)
 endif()
 
+add_subdirectory(release)
+
 # It is also loaded into mpirun, which has no sanitizer.
 add_library(file_faults MODULE support/file_faults.cpp)
 target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})

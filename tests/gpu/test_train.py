@@ -17,7 +17,7 @@ GPU = {"CUDA_VISIBLE_DEVICES": "0", "LOCKSTEP_TEST_SHARE_GPU": "1", "OMPI_MCA_hw
 SHORT = "--max-steps 12 --global-batch 24 --batch-size 6 --valid-fraction 0.1 --threads 1 --ema-decay 0.9 --ema-after 2"
 MODELS = {
     "mlp": "--model mlp",
-    "cnn": "--model cnn --model-option batch-norm=true --sync-batch-norm --optimizer sgd --momentum 0.9",
+    "cnn": "--model cnn --model-option batch-norm=true --optimizer sgd --momentum 0.9",
     "transformer": f"{TINY_TRANSFORMER} --task language-model --train ids.h5 --optimizer rmsprop --eps 1e-4",
     "exported": "--model gpt2.pt2 --task language-model --train ids.h5 --eps 1e-4",
 }

@@ -1,9 +1,11 @@
+import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
-from launch import CLUSTER, ROOT, TRAIN, WITHOUT_HOSTFILE, assert_same_run, run, summary
+from launch import CLUSTER, DIGITS, ROOT, TRAIN, WITHOUT_HOSTFILE, assert_same_run, run, summary
 
 SCRIPTS = ROOT / "mpi_launch"
 FLAGS = "--model-option hidden=8 --model-option dropout=0.1 --log-every 50 --checkpoint-every 500"
@@ -116,6 +118,46 @@ def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
     assert Path("job.log").read_text().count("Saved after update") == 2 and not list(Path("out").glob("crashes-*"))
     assert summary("out")["nodes"] == 2 and summary("out")["resumed_from_step"] > 0
     assert_same_run("out", "whole")
+
+
+def test_commands_that_need_no_job_work_in_the_first_task_of_a_step(slurm):
+    commands = f"$TRAIN --version && $TRAIN --help && $TRAIN inspect {DIGITS}"
+    for mpi in ("none", "pmix"):
+        output = slurm(f"srun --mpi={mpi} -n 2 sh -c '[ $SLURM_PROCID != 0 ] || {{ {commands}; }}'")
+        assert "LibTorch" in output and "Usage:" in output and "10 classes" in output
+
+
+def test_one_machine_in_an_allocation_of_one_task(slurm):
+    slurm(f"sbatch --wait -n 1 -c 2 --wrap '{SCRIPTS}/local.sh --max-steps 2 --output out' || cat slurm-*.out")
+    assert summary("out")["ranks"] == 2
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_the_batch_shell_passes_the_signal_on_and_names_are_literal(slurm, launcher):
+    script = (SCRIPTS / "requeue.sbatch").read_text()
+    assert "--signal=B:USR1" in script
+    Path("job.sbatch").write_text(
+        re.sub(r"^srun .*", "mpirun \\\\", script, flags=re.M) if launcher == "mpirun" else script
+    )
+    run(f"{FLAGS} --global-batch 32 --max-steps 5 --output base")
+    slurm(f"""
+        job=$(sbatch --parsable -o job.log -N 1 -c 1 job.sbatch {FLAGS} --max-steps 99999999 --resume base \\
+          --output '-lr[0.1]')
+        for start in 1 2; do
+          until [ "$(grep -cs ^Length job.log)" = $start ] || grep -qs ^error job.log; do sleep 0.05; done
+          [ $start = 2 ] || {{ sleep 0.3; scancel --batch --signal USR1 $job; }}
+        done
+        scancel $job""")
+    saved = re.search(r"Saved after update (\d+)", Path("job.log").read_text())[1]
+    assert re.findall(r"resuming after update (\d+)", Path("job.log").read_text()) == ["5", saved]
+
+
+def test_a_time_limit_that_was_raised_is_asked_for_again():
+    Path("squeue").write_text("#!/bin/sh\necho 7 1:00:00\n")
+    Path("squeue").chmod(0o755)
+    env = {"SLURM_JOB_ID": "7", "SLURM_JOB_END_TIME": str(int(time.time()) + 2), "PATH": f".:{os.environ['PATH']}"}
+    assert "more time" in run(f"{FLAGS} --max-steps 20000 --output out", env=env)
+    assert summary("out")["status"] == "finished"
 
 
 def test_scaling_under_sbatch(slurm):

@@ -40,6 +40,22 @@ def test_l5_a_small_dev_shm_gives_a_notice_and_messages(size):
     assert_close(weights("small"), weights("roomy"), 0)
 
 
+@pytest.mark.parametrize("backend", ["auto", "mpi"])
+def test_a_dev_shm_for_each_rank_gives_copies_and_a_warning(backend):
+    if not can_make_namespaces():
+        pytest.skip("a private /dev/shm needs root")
+    flags = f"--max-steps 3 --backend {backend}"
+    script = f"mount -t tmpfs tmpfs /dev/shm && exec {TRAIN} {flags} --output apart"
+    output = run(["--mount", "sh", "-c", script], 2, program="unshare", env={"OMPI_MCA_btl": "self,tcp"})
+    assert "do not share one /dev/shm" in output
+    run(f"{flags} --output together", 2)
+    assert_close(weights("apart"), weights("together"), 0)
+
+
+def test_the_doctor_names_the_transport():
+    assert "MPI transport: ob1" in run("doctor", 2)
+
+
 def test_a_file_that_one_node_lacks_is_named_with_that_node(cluster):
     # Each node has a /dev/shm of its own.
     script = f"[ $(hostname) = node2 ] || cp {DIGITS} /dev/shm/a.csv; exec {TRAIN} --train /dev/shm/a.csv"

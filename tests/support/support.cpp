@@ -43,6 +43,19 @@ testing::AssertionResult close(const at::Tensor& actual, const at::Tensor& expec
   return gap <= tolerance ? testing::AssertionSuccess() : testing::AssertionFailure() << "they differ by " << gap;
 }
 
+testing::AssertionResult same_bits(const at::Tensor& actual, const at::Tensor& expected) {
+  if (actual.scalar_type() != expected.scalar_type() || actual.sizes() != expected.sizes()) {
+    return testing::AssertionFailure() << actual.scalar_type() << actual.sizes() << " is not " << expected.scalar_type()
+                                       << expected.sizes();
+  }
+  const auto bytes = [](const at::Tensor& values) {
+    const at::Tensor plain = values.detach().cpu().contiguous();
+    return std::string(static_cast<const char*>(plain.const_data_ptr()), plain.nbytes());
+  };
+  if (bytes(actual) == bytes(expected)) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "the bits differ. " << close(actual, expected, 0).message();
+}
+
 testing::AssertionResult same_on_all_ranks(const at::Tensor& tensor) {
   const at::Tensor plain = tensor.detach().cpu().contiguous();
   const auto all = gather_bytes(world(), {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});

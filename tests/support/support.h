@@ -35,9 +35,8 @@ inline std::shared_ptr<Dataset> dataset(TensorMap fields) { return std::make_sha
 std::shared_ptr<Dataset> numbered(int64_t rows);
 
 testing::AssertionResult close(const at::Tensor& actual, const at::Tensor& expected, double tolerance = 1e-10);
-inline testing::AssertionResult same_bits(const at::Tensor& actual, const at::Tensor& expected) {
-  return close(actual, expected, 0);
-}
+/// The same type, shape and bytes: 0 and -0 differ.
+testing::AssertionResult same_bits(const at::Tensor& actual, const at::Tensor& expected);
 testing::AssertionResult same_on_all_ranks(const at::Tensor& tensor);
 /// Whether `action` throws an Error whose message has `text` in it.
 testing::AssertionResult refuses(const std::function<void()>& action, const std::string& text);

@@ -216,15 +216,44 @@ TEST(Arithmetic, FreezingEndsWithItsOptimizerAndThawingIsNoticed) {
   EXPECT_TRUE(body.requires_grad());
 }
 
-TEST(Arithmetic, BuffersAreRankZerosAfterEachUpdate) {
+TEST(Arithmetic, ABufferThatForwardChangesCountsEveryMicroBatchInOrder) {
   const at::Tensor w = leaf(doubles({0}));
   Weights model{{"w", w}};
-  model.buffers = {{"count", at::zeros({}, at::kLong)}, {"mean", doubles({0, 0, 0})}};
+  model.buffers = {{"trail", doubles({0})}};
+  Optimizer optimizer(world(), model, {.algorithm = Algorithm::sgd, .lr = 1});
+  Loader loader(world(), numbered(14), {.batch_size = 1, .global_batch = 7, .shuffle = false});
+  const at::Tensor& trail = model.buffers.front().second;
+  for (const Update& update : loader.epochs(1)) {
+    descend(optimizer, update, [&](const MicroBatch& micro) {
+      trail.mul_(0.5).add_(micro["x"].sum() + 1);
+      return Loss{.value = (w * trail).sum()};
+    });
+  }
+  double expected = 0;
+  double sum = 0;
+  for (int row = 0; row < 14; ++row) sum += expected = (expected / 2) + row + 1;
+  EXPECT_TRUE(close(trail, doubles({expected})));
+  EXPECT_TRUE(close(w, doubles({-sum / 7})));
+}
+
+TEST(Arithmetic, AnOwnLoopThatWouldLoseARanksBufferIsRefused) {
+  if (world().size() == 1) GTEST_SKIP() << "one rank has no others to differ from";
+  const at::Tensor w = leaf(doubles({0}));
+  Weights model{{"w", w}};
+  model.buffers = {{"codes", doubles({0, 0, 0})}};
   Optimizer optimizer(world(), model);
-  for (const auto& [name, buffer] : model.buffers) buffer.fill_(world().rank() + 5);
+  model.buffers.front().second.fill_(world().rank() + 5);
   optimizer.backward(w.sum());
-  optimizer.step();
-  for (const auto& [name, buffer] : model.buffers) EXPECT_TRUE(buffer.eq(5).all().item<bool>()) << name;
+  if (world().is_main()) {
+    optimizer.step();
+  } else {
+    EXPECT_TRUE(refuses([&] { optimizer.step(); }, "'codes'"));
+  }
+}
+
+TEST(Arithmetic, Fp64WithFp32ParametersIsRefused) {
+  const at::Tensor w = leaf(at::zeros({2}));
+  EXPECT_TRUE(refuses([&] { Optimizer(world(), {{"w", w}}, {.precision = Precision::fp64}); }, "kDouble"));
 }
 
 TEST(Arithmetic, MisuseIsNamed) {

@@ -64,6 +64,39 @@ TEST(Trainer, ATasksOwnStopActsAtTheSameUpdateWhateverIsSaved) {
   }
 }
 
+// The flag stands for the limit's alarm. The limit itself only has to be there.
+TEST(Trainer, ATimeLimitInAValidationLeavesAtOnceAndHooksSeeOneWholePass) {
+  struct Counting : SmallTask {
+    void before_step(Event& event) override {
+      if (event.stage != Stage::valid) return;
+      ++batches;
+      if (leaves && batches == 2) World::flags().raise(Flag::leave);
+    }
+    void save(StateWriter& state) const override { state.put("batches", batches); }
+    void load(StateReader& state) override { batches = state.integer("batches"); }
+
+    int64_t batches = 0;
+    bool leaves = true;
+  };
+  const Scratch scratch;
+  const auto fit = [&](Counting& task) {
+    Trainer(world(), task,
+            {.max_steps = 2,
+             .loader = {.batch_size = 1},
+             .time_limit_seconds = 1e6,
+             .evaluation = {.every = Every::updates(2)},
+             .output = {.folder = scratch / "run"}})
+        .fit(small_data(30), small_data(int64_t{40} * world().size()));
+  };
+  Counting first;
+  EXPECT_TRUE(refuses([&] { fit(first); }, "Saved after update 2"));
+  EXPECT_LT(first.batches, 20);
+  Counting second;
+  second.leaves = false;
+  fit(second);
+  EXPECT_EQ(second.batches, 40);
+}
+
 TEST(Trainer, TheSummaryNamesASteadilySlowRank) {
   if (world().size() == 1) GTEST_SKIP() << "one rank has no others to be slower than";
   struct Lagging : SmallTask {
@@ -77,6 +110,19 @@ TEST(Trainer, TheSummaryNamesASteadilySlowRank) {
   std::ifstream summary(scratch / "run/summary.json");
   EXPECT_NE(std::string(std::istreambuf_iterator<char>(summary), {}).find("\"slow_rank\": {\n    \"rank\": 1,"),
             std::string::npos);
+}
+
+TEST(Trainer, ARankThatIsOftenButNotAlwaysDelayedIsNotCalledSlow) {
+  struct Busy : SmallTask {
+    void before_step(Event& event) override {
+      std::this_thread::sleep_for(std::chrono::milliseconds(world().is_main() && event.step % 3 > 0 ? 60 : 30));
+    }
+  } task;
+  const Scratch scratch;
+  Trainer(world(), task, {.max_steps = 21, .loader = {.batch_size = 1}, .output = {.folder = scratch / "run"}})
+      .fit(small_data(1000));
+  std::ifstream summary(scratch / "run/summary.json");
+  EXPECT_NE(std::string(std::istreambuf_iterator<char>(summary), {}).find("\"slow_rank\": null"), std::string::npos);
 }
 
 }  // namespace lockstep::test

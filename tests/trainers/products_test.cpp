@@ -2,9 +2,12 @@
 #include <array>
 #include <cmath>
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/mm.h>
 
 #include <lockstep/trainers/detail/exact_sum.h>
+#include <lockstep/trainers/detail/products.h>
 #include <lockstep/trainers/detail/thin_products.h>
 #include <lockstep/trainers/optimizer.h>
 
@@ -40,6 +43,39 @@ TEST(Products, OfFewRowsMatchFp64) {
           << sizes.rows << " rows, result " << i;
     }
   }
+}
+
+// The library sums in another order, so the bits tell which of the two ran.
+TEST(Products, OfFewRowsComeFromTheThinKernels) {
+  const detail::LayerSizes sizes{32, 1040, 1040};
+  if (!detail::thin_products_suit(sizes)) GTEST_SKIP() << "this CPU has no AVX2";
+  const int threads = at::get_num_threads();
+  at::set_num_threads(1);
+  detail::intercept_products();
+  const at::Tensor x = noise({32, 1040}, 1).to(at::kFloat);
+  const at::Tensor weight = noise({1040, 1040}, 2).to(at::kFloat);
+  const auto expect_kernel = [&](const at::Tensor& left, const at::Tensor& right, const auto& kernel) {
+    at::Tensor result = at::empty({left.size(0), right.size(1)});
+    at::mm_out(result, left, right);
+    const at::Tensor of_library = result.clone();
+    kernel(result.data_ptr<float>());
+    EXPECT_TRUE(same_bits(at::mm(left, right), result));
+    return !result.equal(of_library);
+  };
+  const float* xs = x.const_data_ptr<float>();
+  const float* weights = weight.const_data_ptr<float>();
+  const bool forward =
+      expect_kernel(x, weight.t(), [&](float* y) { detail::thin_forward(sizes, xs, weights, nullptr, y); });
+  const bool input = expect_kernel(x, weight, [&](float* y) { detail::thin_input_gradient(sizes, xs, weights, y); });
+  expect_kernel(x.t(), x, [&](float* y) { detail::thin_weight_gradient(sizes, xs, xs, y); });
+  EXPECT_TRUE(forward || input) << "the library gives the same bits, so this test shows nothing";
+  at::set_num_threads(threads);
+}
+
+TEST(SameBits, TellsApartWhatComparesEqual) {
+  EXPECT_FALSE(same_bits(doubles({0.0}), doubles({-0.0})));
+  EXPECT_FALSE(same_bits(doubles({1}), doubles({1}).to(at::kFloat)));
+  EXPECT_FALSE(same_bits(at::full({}, int64_t{1} << 60, at::kLong), at::full({}, (int64_t{1} << 60) + 1, at::kLong)));
 }
 
 TEST(ExactSum, IsTheSameInEveryOrder) {

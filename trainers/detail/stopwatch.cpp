@@ -39,9 +39,8 @@ double Stopwatch::end_update(const Update& update) {
   const PhaseSeconds after = seconds_in_phases();
   for (size_t phase = 0; phase < update_phases; ++phase)
     phases_[phase].push_back(static_cast<float>(after[phase] - before_[phase]));
-  double worked = 0;
-  for (const Phase own : {Phase::data, Phase::forward, Phase::backward})
-    worked += phases_[static_cast<size_t>(own)].back();
+  double worked = seconds;
+  for (const Phase shared : {Phase::waiting, Phase::optimizer}) worked -= phases_[static_cast<size_t>(shared)].back();
   if (own_samples > 0)
     work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(own_samples)});
   return seconds;
