@@ -61,11 +61,11 @@ TEST(Collectives, AllreduceAndReduceScatter) {
 TEST(Collectives, GathersAndBroadcast) {
   for_each_case([](Communicator& communicator, const at::TensorOptions& options, int64_t size) {
     const int root = world().size() - 1;
-    const at::Tensor all = of_all_ranks(size);
+    const at::Tensor all = of_all_ranks(size).to(options.dtype());
     const at::Tensor mine = values_of(world().rank(), size).to(options);
     const at::Tensor joined = at::zeros(all.sizes(), options);
     communicator.gather(mine, world().rank() == root ? joined : at::Tensor(), root);
-    EXPECT_TRUE(same_bits(joined, world().rank() == root ? all : all * 0));
+    EXPECT_TRUE(same_bits(joined, world().rank() == root ? all : at::zeros_like(all)));
     communicator.all_gather(mine, joined.zero_());
     EXPECT_TRUE(same_bits(joined, all));
     communicator.broadcast(mine, root);
@@ -103,7 +103,7 @@ TEST(Collectives, StartedExchangesWorkInPlace) {
   communicator.finish_started();
   for (const at::Tensor& each : buffer.split(stretch)) communicator.start_all_gather(each);
   communicator.finish_started();
-  EXPECT_TRUE(same_bits(buffer, of_all_ranks(2 * stretch).sum(0)));
+  EXPECT_TRUE(same_bits(buffer, of_all_ranks(2 * stretch).sum(0).to(at::kFloat)));
 }
 
 TEST(Collectives, BadArgumentsAreNamed) {

@@ -44,7 +44,7 @@ TEST(Loader, OrderAndRandomnessDoNotDependOnTheRankCount) {
   Loader alone(world(), data, {.batch_size = 3, .global_batch = 10, .prefetch = 0, .main_only = true});
   const at::Tensor first = epoch_of(spread, observe);
   EXPECT_TRUE(same_bits(first, epoch_of(alone, observe)));
-  EXPECT_TRUE(same_bits(std::get<0>(first.select(1, 0).floor().sort()), at::full({23}, 1.0).cumsum(0) - 1));
+  EXPECT_TRUE(same_bits(std::get<0>(first.select(1, 0).floor().sort()), at::arange(23, at::kDouble)));
   EXPECT_FALSE(same_bits(first, epoch_of(spread, observe)));
 }
 

@@ -142,4 +142,4 @@ def test_the_order_of_the_columns_is_stated_and_a_trained_model_goes_by_their_na
 
 def test_a_list_nested_too_deeply_is_refused():
     write_csv("a.csv", ["x", "label"], [["[" * 9 + json.dumps(i) + "]" * 9, i % 2] for i in range(4)])
-    refused("--train a.csv", "line 2", "nested")
+    refused("--train a.csv", "line 2", "8 deep")

@@ -32,7 +32,7 @@ def test_a_disk_that_is_still_full_asks_for_room():
 
 def test_a_checkpoint_past_the_limit_on_file_sizes_is_a_failed_save():
     output = run(
-        "--model-option hidden=2000,2000 --max-steps 1 --output out", code=1, prefix=["prlimit", "--fsize=9000000"]
+        "--model-option hidden=1200,1200 --max-steps 1 --output out", code=1, prefix=["prlimit", "--fsize=9000000"]
     )
     assert "saving the checkpoint" in output and "too large" in output
 

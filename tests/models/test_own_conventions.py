@@ -66,7 +66,7 @@ def test_labels_are_numbered_as_the_model_numbers_them():
         "num_attention_heads": 1,
         "intermediate_size": 8,
     }
-    config = transformers.BertConfig(**sizes, initializer_range=1, id2label=dict(enumerate(names)))
+    config = transformers.BertConfig(**sizes, initializer_range=1.0, id2label=dict(enumerate(names)))
     torch.manual_seed(0)
     model, ids = transformers.BertForSequenceClassification(config).eval(), torch.randint(1, 20, (30, 5))
     own = [names[index] for index in model(ids).logits.argmax(1)]

@@ -10,6 +10,7 @@
 #include <lockstep/trainers/detail/ledger.h>
 #include <lockstep/trainers/detail/trainer_checks.h>
 #include <lockstep/trainers/sync_batch_norm.h>
+#include <ATen/ceil_div.h>
 
 namespace lockstep::detail {
 namespace {
@@ -59,6 +60,46 @@ at::Tensor portable(const at::Tensor& values, const MicroBatch& micro, const cha
   return values.detach().to(at::kCPU, type, /*non_blocking=*/false, /*copy=*/true);
 }
 
+// Keeps the batches' results in a few large blocks. A small allocation that stays, in the place of a batch's large one
+// that has gone, would keep the next batch from using that memory again.
+class RowStore {
+ public:
+  void add(int64_t position, const at::Tensor& values) {
+    constexpr int64_t block_bytes = int64_t{4} << 20;
+    const auto bytes = at::round_up<int64_t>(static_cast<int64_t>(values.nbytes()), 16);
+    if (blocks_.empty() || used_ + bytes > blocks_.back().numel()) {
+      blocks_.push_back(at::empty({std::max(block_bytes, bytes)}, at::kByte));
+      used_ = 0;
+    }
+    entries_.push_back({.position = position, .data = blocks_.back().data_ptr<uint8_t>() + used_,
+                        .sizes = at::DimVector(values.sizes()), .type = values.scalar_type()});
+    used_ += bytes;
+    entries_.back().view().copy_(values);
+  }
+
+  /// They last as long as the store does.
+  std::vector<Rows> rows() const {
+    std::vector<Rows> all;
+    all.reserve(entries_.size());
+    for (const Entry& entry : entries_) all.push_back({.position = entry.position, .values = entry.view()});
+    return all;
+  }
+
+ private:
+  struct Entry {
+    int64_t position;
+    void* data;
+    at::DimVector sizes;
+    at::ScalarType type;
+
+    at::Tensor view() const { return at::from_blob(data, sizes, type); }
+  };
+
+  std::vector<at::Tensor> blocks_;
+  int64_t used_ = 0;
+  std::vector<Entry> entries_;
+};
+
 // A metric's tallies, added up over batches and then ranks. Exact sums take more room and time.
 class TallySum {
  public:
@@ -101,10 +142,10 @@ class Findings {
     if (found.loss.value.defined()) ledger_.add(found.loss, {});
     if (metrics_.empty() && !(keep_rows_ && found.predictions.defined())) return;
     const at::Tensor predictions = portable(found.predictions, micro, "predictions");
-    if (keep_rows_) predictions_.push_back({.position = micro.position, .values = predictions});
+    if (keep_rows_) predictions_.add(micro.position, predictions);
     if (metrics_.empty() && !found.labels.defined()) return;
     const at::Tensor labels = portable(found.labels, micro, "labels");
-    if (keep_rows_) labels_.push_back({.position = micro.position, .values = labels});
+    if (keep_rows_) labels_.add(micro.position, labels);
 
     if (labels.is_floating_point()) float_labels_ = 1;
     if (labels.is_signed() &&
@@ -124,10 +165,10 @@ class Findings {
     Evaluated all{.record = {.scores = ledger_.settle(world, labelled)}};
 
     const SlowPhase phase("gathering predictions and computing metrics");
-    const at::Tensor predictions = keep_rows_ ? gather_for_metrics(world, predictions_, {.root = 0}) : at::Tensor();
+    const at::Tensor predictions = keep_rows_ ? gather_for_metrics(world, predictions_.rows(), {.root = 0}) : at::Tensor();
     const at::Tensor labels =
         keep_rows_
-            ? gather_for_metrics(world, labels_, {.padding = labelled.back() > 0 ? NAN : ignored_label, .root = 0})
+            ? gather_for_metrics(world, labels_.rows(), {.padding = labelled.back() > 0 ? NAN : ignored_label, .root = 0})
             : at::Tensor();
     if (predictions.defined()) all.predictions["predictions"] = predictions;
     if (labels.defined()) all.predictions["labels"] = labels;
@@ -151,8 +192,8 @@ class Findings {
   bool keep_rows_;
   Ledger ledger_;
   std::vector<TallySum> tallies_;
-  std::vector<Rows> predictions_;
-  std::vector<Rows> labels_;
+  RowStore predictions_;
+  RowStore labels_;
   double labelled_batches_ = 0;
   double float_labels_ = 0;
   bool unlabelled_ = false;
@@ -187,13 +228,12 @@ std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data
 at::Tensor predict(TrainerState& trainer, const DataPointer& data) {
   Event event = trainer.event(Stage::predict);
   trainer.call(&Callback::before_epoch, event);
-  std::vector<Rows> mine;
+  RowStore mine;
   for_each_batch(trainer, data, {.stage = Stage::predict}, [&](const MicroBatch& micro) {
-    mine.push_back(
-        {.position = micro.position, .values = portable(trainer.task.prediction_step(micro), micro, "predictions")});
+    mine.add(micro.position, portable(trainer.task.prediction_step(micro), micro, "predictions"));
   });
   trainer.call(&Callback::after_epoch, event);
-  return gather_for_metrics(trainer.world, mine);
+  return gather_for_metrics(trainer.world, mine.rows());
 }
 
 }  // namespace lockstep::detail
