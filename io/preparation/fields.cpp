@@ -154,6 +154,9 @@ Names label_fields(const DataFile& file, const Preprocessing& learnt, const Data
   const bool all_there =
       std::ranges::all_of(split(learnt.label), [&](const auto& name) { return file.find(name).has_value(); });
   if (all_there || file.find(learnt.label)) return named_labels(file, learnt.label, options.target);
+  // The caller refuses an input that stands in for the label, with a message that is more to the point.
+  const std::optional<std::string> usual = usual_label(file, options.target);
+  if (usual && std::ranges::count(learnt.inputs, *usual) > 0) return {*usual};
   return choose_labels(file, {.label = options.label, .target = options.target});
 }
 

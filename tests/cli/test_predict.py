@@ -49,7 +49,7 @@ def test_regression_targets_keep_their_names_also_with_no_header():
     run(f"{QUICK} --task regress --label c,d --train a.csv --test a.csv --output out")
     run("predict out a.csv --output p.csv")
     expected = read_hdf5("out/predictions-test.h5")["predictions"]
-    np.testing.assert_array_equal(pandas.read_csv("p.csv", dtype="f4")[["c", "d"]], expected)
+    np.testing.assert_array_equal(pandas.read_csv("p.csv", float_precision="round_trip")[["c", "d"]], expected)
     np.savetxt("b.csv", X, delimiter=","), np.savetxt("c.csv", X[:, :3], delimiter=",")
     run(f"{QUICK} --task regress --header no --train b.csv --test b.csv --output bare")
     refused("predict bare b.csv --header no --output p.h5", "4 columns", "--input")

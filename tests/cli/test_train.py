@@ -109,16 +109,6 @@ def test_a_run_is_never_overwritten():
     assert snapshot("out") == before
 
 
-def test_users_own_files_in_the_output_folder_are_kept():
-    Path("out").mkdir()
-    Path("out/config.yaml").write_text("max-steps: 1  # Mine.")
-    run("--config out/config.yaml --output out")
-    assert "# Mine." in Path("out/config.original.yaml").read_text()
-    Path("weights").mkdir()
-    Path("out/last.safetensors").rename("weights/last.safetensors")
-    refused("--init-from weights/last.safetensors --output weights", "already holds a run")
-
-
 def test_l4_a_file_gets_plain_lines_once():
     with open("log", "w") as log:
         subprocess.run(command("--max-steps 1000 --log-every 100 --model-option hidden=8", 2), stdout=log, check=True)

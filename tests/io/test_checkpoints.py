@@ -21,6 +21,7 @@ from launch import (
     weights,
 )
 from safetensors.numpy import load_file
+from samples import learnt
 
 SMALL = "--model-option hidden=8 --model-option dropout=0.1 --global-batch 64 --batch-size 16 --checkpoint-every 5"
 FAULTS = {"LD_PRELOAD": str(BUILD / "tests/libfile_faults.so"), "FAULT_LOG": "operations"}
@@ -68,11 +69,12 @@ def test_r5_another_model_or_other_data_is_refused_by_name():
     assert summary("out")["steps"] == 8
 
 
-def test_a_resume_cannot_change_the_scaling(runs):
+def test_a_resume_keeps_the_scaling_of_the_initial_weights(runs):
     Path("a.csv").write_text("".join(DIGITS.read_text().splitlines(keepends=True)[:200]))
     flags = f"{SMALL} --train a.csv --output out"
     run(f"{flags} --max-steps 1 --init-from {runs / '10/last.safetensors'}")
-    refused(f"{flags} --max-steps 2", "--init-from")
+    run(f"{flags} --max-steps 2")
+    assert learnt("out") == learnt(runs / "10")
 
 
 def test_a_finished_run_only_prints_its_result(runs):

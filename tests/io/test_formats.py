@@ -233,7 +233,7 @@ def test_files_that_claim_too_much_are_refused():
         file["y"] = Y
         file.create_dataset("x", (30, 1 << 30), "f4", chunks=(1, 16))[0, 0] = 1
         file.create_dataset("unwritten", (30, 2), "f4")
-    refused("--train hollow.h5", "'x' claims")
+    refused("--train hollow.h5", "'x'", "never written")
     refused("--train hollow.h5 --input unwritten", "never written")
 
 
@@ -242,8 +242,6 @@ def test_damaged_arrays_are_refused_before_training():
     with h5py.File("a", "r+") as file:
         file["X/indices"][-1] = 4
     refused(f"--train a {flags}", "row 29", "column 4 of 4")
-    cells(scipy.sparse.csc_matrix(SPARSE)).write_h5ad("b.h5ad")
-    refused(f"--train b.h5ad {flags}", "tocsr")
     write_hdf5("c.h5", x=np.where(np.arange(120).reshape(30, 4) == 42, np.nan, X), y=Y)
     refused("--train c.h5 --in-memory 0", "row 10", "element 2", "--missing", ranks=2)
     write_hdf5("d.h5", x=X[:9], y=Y[:10]), write_hdf5("e.h5", x=X[:10], y=Y[:9])

@@ -124,10 +124,12 @@ def test_a_long_log_is_stored_once_and_comes_back_whole():
 
 def test_a_compressed_npz_entry_over_4_gib_is_not_called_damaged():
     rows = 2**32 // 4096 + 1
-    with zipfile.ZipFile("a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open("x.npy", "w", force_zip64=True) as entry:
-            np.lib.format.write_array_header_1_0(entry, {"descr": "|u1", "fortran_order": False, "shape": (rows, 4096)})
-            for _ in range(256):
-                entry.write(bytes(2**24))
-            entry.write(bytes(4096))
+    with (
+        zipfile.ZipFile("a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("x.npy", "w", force_zip64=True) as entry,
+    ):
+        np.lib.format.write_array_header_1_0(entry, {"descr": "|u1", "fortran_order": False, "shape": (rows, 4096)})
+        for _ in range(256):
+            entry.write(bytes(2**24))
+        entry.write(bytes(4096))
     assert "damaged" not in run("--train a.npz --task autoencode", code=2, **CAPPED)

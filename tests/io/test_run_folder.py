@@ -6,11 +6,10 @@ import signal
 from pathlib import Path
 
 import numpy as np
-import pandas
 import pytest
 import torch
 from jobs import Job, published_steps, wait_until
-from launch import DIGITS, assert_close, assert_same_run, records, refused, run, snapshot, summary, weights
+from launch import DIGITS, assert_close, records, refused, run, snapshot, summary, weights
 from samples import learnt, read_hdf5, write_hdf5
 
 import lockstep

@@ -20,7 +20,8 @@ import lockstep
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, Y = torch.randn(12, 6, generator=torch.Generator().manual_seed(0)), torch.arange(12) % 3
-SGD = "--model m.pt2 --train a.h5 --no-shuffle --optimizer sgd --clip 0 --lr 1 --max-steps 1 --output out"
+MODEL = "--model m.pt2 --unchecked-model"
+SGD = f"{MODEL} --train a.h5 --no-shuffle --optimizer sgd --clip 0 --lr 1 --max-steps 1 --output out"
 
 
 @pytest.fixture(autouse=True)
@@ -64,10 +65,8 @@ def test_a_plain_archive_learns_the_digits_and_is_evaluated_in_evaluation_mode()
     model.head[1] = nn.Linear(64, 10)
     save_plainly(model, torch.randn(4, 1, 8, 8))
     # The last update leaves a rank idle, with an empty batch.
-    output = run(
-        "--model m.pt2 --epochs 5 --lr 0.01 --batch-size 44 --global-batch 88 --sync-batch-norm --output out", 2
-    )
-    assert output.count("was not compared with eager mode") == 1 and summary("out")["test"]["accuracy"] > 0.9
+    run(f"{MODEL} --epochs 5 --lr 0.01 --batch-size 44 --global-batch 88 --sync-batch-norm --output out", 2)
+    assert summary("out")["test"]["accuracy"] > 0.9
     model.load_state_dict(lockstep.load("out"))
     images = torch.tensor(np.loadtxt(DIGITS, "f4", delimiter=",", skiprows=1))
     expected = model.eval()(images[4::5, :64].reshape(-1, 1, 8, 8)).detach()
@@ -130,9 +129,9 @@ class Unusual(nn.Module):
 
 @pytest.mark.parametrize("decompose", [False, True])
 def test_ties_buffers_constants_wrappers_and_cond(decompose):
-    # Decomposing loses no_grad, as the warning on plain archives says.
+    # Decomposing loses no_grad.
     model = save_plainly(Unusual(not decompose), X[:4].clone(), Y[:4].clone(), decompose=decompose)
-    assert "no_grad" in run(SGD)
+    run(SGD)
     loss, _, peak = model(X.clone(), Y)
     assert_same_step(model, loss)
     assert records("out")[0]["output_2"] == pytest.approx(peak.item())

@@ -72,7 +72,9 @@ def test_sequences_of_vectors_are_scaled_by_feature():
     Path("a.jsonl").write_text(json_lines({"x": x.tolist(), "y": x[0, 0]} for x in rows))
     run(f"{RUN} --task regress --train a.jsonl --test a.jsonl --output out")
     every = np.concatenate(rows)
-    expected = [Twin("out").transformer((x - every.mean(0)) / every.std(0), pooled=True) for x in rows]
+    scaled = [Twin("out").transformer((x - every.mean(0)) / every.std(0), pooled=True) for x in rows]
+    targets = np.array([x[0, 0] for x in rows])
+    expected = np.array(scaled) * targets.std() + targets.mean()
     np.testing.assert_allclose(read_hdf5("out/predictions-test.h5")["predictions"], expected, atol=1e-9)
 
 
@@ -109,7 +111,7 @@ def test_a_kmer_takes_the_tag_of_its_middle_and_bad_tags_are_refused():
 def test_a_language_model_predicts_each_token_of_a_text_once():
     text = "\n".join(TEXTS)
     Path("a.txt").write_text(text)
-    Path("crlf.txt").write_bytes(text.replace("\n", "\r\n").encode("cp1252"))
+    Path("crlf.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     flags = f"{RUN} --task language-model --max-length 8"
     run(f"{flags} --train a.txt --test a.txt --output out", 2)
     run(f"{flags} --train crlf.txt --output crlf")

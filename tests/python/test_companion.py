@@ -135,17 +135,17 @@ def test_weights_go_in_and_come_back():
     state = {f"layers.0.{name}": values for name, values in nn.Linear(64, 10).state_dict().items()}
     torch.save({"epoch": 3, "model": {f"module.{name}": values for name, values in state.items()}}, "a.pt")
     lockstep.convert_weights("a.pt", "a.safetensors")
-    run("--model-option hidden=none --init-from a.safetensors --max-steps 0 --output start")
+    run("--model-option hidden=none --init-from a.safetensors --normalize none --max-steps 0 --output start")
     torch.testing.assert_close(lockstep.load("start"), state, rtol=0, atol=0)
 
-    run("--epochs 4 --lr 0.3 --valid-fraction 0.1 --shard-size 64KB --keep 1 --output out", 2)
+    run("--normalize none --epochs 4 --lr 0.3 --valid-fraction 0.1 --shard-size 64KB --keep 1 --output out", 2)
     checkpoint = max(Path("out/checkpoints").iterdir())
     expected = {
         name: {key: torch.tensor(each) for key, each in weights("out", name).items()} for name in ("best", "last")
     }
     for source, which, name in [("out", None, "best"), (checkpoint, None, "last"), (checkpoint, "best", "best")]:
         torch.testing.assert_close(lockstep.load(source, which), expected[name], rtol=0, atol=0)
-    Path("out/last.safetensors").unlink()
+    Path("out/summary.json").unlink()
     torch.testing.assert_close(lockstep.load("out"), expected["last"], rtol=0, atol=0)
     for shard in checkpoint.glob("*.h5"):
         shard.write_bytes(shard.read_bytes()[:-1] + b"!")

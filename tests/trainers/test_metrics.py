@@ -75,7 +75,7 @@ def test_regression_with_ties_and_two_targets():
     labels = tied_scores(ROWS, 2)
     predictions = labels + tied_scores(ROWS, 2) * [1, 3]
     truth, guess = labels[7:].copy(), predictions[7:]
-    labels[:7] = -100
+    labels[:7] = np.nan
     expected = {
         "mse": sk.mean_squared_error(truth, guess),
         "rmse": sk.root_mean_squared_error(truth, guess),

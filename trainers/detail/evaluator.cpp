@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <ATen/ceil_div.h>
+
 #include <lockstep/collectives/gather.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/dataset.h>
@@ -10,7 +12,6 @@
 #include <lockstep/trainers/detail/ledger.h>
 #include <lockstep/trainers/detail/trainer_checks.h>
 #include <lockstep/trainers/sync_batch_norm.h>
-#include <ATen/ceil_div.h>
 
 namespace lockstep::detail {
 namespace {
@@ -71,8 +72,10 @@ class RowStore {
       blocks_.push_back(at::empty({std::max(block_bytes, bytes)}, at::kByte));
       used_ = 0;
     }
-    entries_.push_back({.position = position, .data = blocks_.back().data_ptr<uint8_t>() + used_,
-                        .sizes = at::DimVector(values.sizes()), .type = values.scalar_type()});
+    entries_.push_back({.position = position,
+                        .data = blocks_.back().data_ptr<uint8_t>() + used_,
+                        .sizes = at::DimVector(values.sizes()),
+                        .type = values.scalar_type()});
     used_ += bytes;
     entries_.back().view().copy_(values);
   }
@@ -165,11 +168,12 @@ class Findings {
     Evaluated all{.record = {.scores = ledger_.settle(world, labelled)}};
 
     const SlowPhase phase("gathering predictions and computing metrics");
-    const at::Tensor predictions = keep_rows_ ? gather_for_metrics(world, predictions_.rows(), {.root = 0}) : at::Tensor();
+    const at::Tensor predictions =
+        keep_rows_ ? gather_for_metrics(world, predictions_.rows(), {.root = 0}) : at::Tensor();
     const at::Tensor labels =
-        keep_rows_
-            ? gather_for_metrics(world, labels_.rows(), {.padding = labelled.back() > 0 ? NAN : ignored_label, .root = 0})
-            : at::Tensor();
+        keep_rows_ ? gather_for_metrics(world, labels_.rows(),
+                                        {.padding = labelled.back() > 0 ? NAN : ignored_label, .root = 0})
+                   : at::Tensor();
     if (predictions.defined()) all.predictions["predictions"] = predictions;
     if (labels.defined()) all.predictions["labels"] = labels;
     unlabelled_ = labelled.front() == 0 && (!metrics_.empty() || labels.defined());
