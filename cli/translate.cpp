@@ -73,25 +73,26 @@ ParameterGroup parameter_group(const Given& rule) {
 }
 
 OptimizerOptions optimizer_options(Options& options, Precision precision) {
-  OptimizerOptions chosen{.algorithm = options.choice<Algorithm>("optimizer", {{"adamw", Algorithm::adamw},
-                                                                               {"adam", Algorithm::adam},
-                                                                               {"sgd", Algorithm::sgd},
-                                                                               {"adagrad", Algorithm::adagrad},
-                                                                               {"rmsprop", Algorithm::rmsprop}}),
-                          .lr = options.number("lr"),
-                          .weight_decay = options.number("weight-decay"),
-                          .momentum = options.number("momentum"),
-                          .nesterov = options.flag("nesterov"),
-                          .beta1 = options.optional_number("beta1"),
-                          .beta2 = options.optional_number("beta2"),
-                          .eps = options.optional_number("eps"),
-                          .clip = options.number("clip"),
-                          .schedule = schedule(options),
-                          .on_nonfinite = options.choice<OnNonfinite>(
-                              "on-nonfinite", {{"stop", OnNonfinite::stop}, {"skip", OnNonfinite::skip}}),
-                          .bucket_bytes = options.bytes("bucket-size"),
-                          .wire = options.choice<Wire>("wire", {{"exact", Wire::exact}, {"bf16", Wire::bf16}}),
-                          .reproducible = options.flag("reproducible")};
+  OptimizerOptions chosen{
+      .algorithm = options.choice<Algorithm>("optimizer", {{"adamw", Algorithm::adamw},
+                                                           {"adam", Algorithm::adam},
+                                                           {"sgd", Algorithm::sgd},
+                                                           {"adagrad", Algorithm::adagrad},
+                                                           {"rmsprop", Algorithm::rmsprop}}),
+      .lr = options.number("lr"),
+      .weight_decay = options.number("weight-decay"),
+      .momentum = options.number("momentum"),
+      .nesterov = options.flag("nesterov"),
+      .beta1 = options.optional_number("beta1"),
+      .beta2 = options.optional_number("beta2"),
+      .eps = options.optional_number("eps"),
+      .clip = options.number("clip"),
+      .schedule = schedule(options),
+      .on_nonfinite =
+          options.choice<OnNonfinite>("on-nonfinite", {{"stop", OnNonfinite::stop}, {"skip", OnNonfinite::skip}}),
+      .bucket_bytes = options.given("bucket-size") ? std::optional(options.bytes("bucket-size")) : std::nullopt,
+      .wire = options.choice<Wire>("wire", {{"exact", Wire::exact}, {"bf16", Wire::bf16}}),
+      .reproducible = options.flag("reproducible")};
   for (const Given& rule : options.repeated("group")) chosen.groups.push_back(parameter_group(rule));
   for (const Given& patterns : options.repeated("freeze"))
     std::ranges::copy(split(patterns.text), std::back_inserter(chosen.freeze));

@@ -4,6 +4,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   ranks.cpp
   detail/agreement.cpp
   detail/bucket_exchange.cpp
+  detail/lone_backend.cpp
   detail/mpi_backend.cpp
   detail/node_share.cpp
   detail/outcome.cpp

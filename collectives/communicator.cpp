@@ -28,8 +28,9 @@ std::shared_ptr<detail::Backend> messages(const World& world, Pools pools) {
 Communicator::Communicator(World& world)
 
     : world_(world), device_(world.device()), transport_(world.state().options.transport) {
-  if (device_.is_cuda()) {
-    backend_ = detail::make_nccl_backend(world.state().all.duplicate(), device_);
+  if (world.state().takes_gpu_path()) {
+    backend_ = size() == 1 ? detail::make_lone_backend(device_)
+                           : detail::make_nccl_backend(world.state().all.duplicate(), device_);
   } else {
     use_cpu_backend();
   }
@@ -159,9 +160,7 @@ void Communicator::start(const Operation& operation) {
 }
 
 void Communicator::start_reduce_scatter(const at::Tensor& stretch, Wire wire) {
-  if (wire == Wire::bf16 && (stretch.scalar_type() != at::kFloat || !stretch.is_cpu())) {
-    throw Error("only fp32 values on the CPU can travel as bf16");
-  }
+  if (wire == Wire::bf16 && stretch.scalar_type() != at::kFloat) throw Error("only fp32 values can travel as bf16");
   start({.collective = Collective::reduce_scatter, .input = stretch, .output = own_part(stretch), .wire = wire});
 }
 

@@ -34,7 +34,7 @@ class Communicator {
   int rank() const { return world_.rank(); }
   int size() const { return world_.size(); }
   c10::Device device() const { return device_; }
-  /// "mpi", "shared-memory", both as "shared-memory+mpi", or "nccl".
+  /// "mpi", "shared-memory", both as "shared-memory+mpi", "nccl", or for one GPU "none".
   std::string_view backend() const;
 
   /// On CPUs bf16 and fp16 are added in fp32 and rounded once. A mean needs floating-point values.

@@ -5,6 +5,7 @@
 #include <lockstep/io/detail/checkpoint_writer.h>
 #include <lockstep/io/detail/claim.h>
 #include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/gpus.h>
 #include <lockstep/runtime/detail/worker.h>
 #include <lockstep/runtime/detail/world_state.h>
 
@@ -145,13 +146,18 @@ void Checkpointer::save(int64_t step, Interim interim) {
                        .ranks = world.size(),
                        .manifest = {.step = step, .settings = parts_->settings, .interim = interim == Interim::yes}});
   if (const auto last = std::exchange(parts_->last_snapshot, snapshot)) snapshot->used_pieces = std::move(last->pieces);
+  snapshot->device = world.device();
+  if (const int gpu = world.device().index(); world.device().is_cuda())
+    snapshot->spare_device_bytes = (detail::gpu_bytes(gpu) - detail::peak_gpu_bytes(gpu)) / 4;
   StateWriter state(*snapshot, "");
   for (const Parts::Part& part : parts_->added) part.save(state);
   snapshot->used_pieces.clear();
+  snapshot->start_copies();
   *parts_->saving = true;
   parts_->worker.submit([writer = parts_->writer, snapshot, spared = parts_->spared, started,
                          seconds = parts_->last_save_seconds, saving = parts_->saving] {
     try {
+      snapshot->finish_copies();
       writer->write(*snapshot, spared);
       *seconds = detail::now_seconds() - started;
       *saving = false;

@@ -7,15 +7,11 @@
 #include <lockstep/io/detail/prefetcher.h>
 #include <lockstep/io/loader.h>
 #include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/streams.h>
 #include <lockstep/runtime/detail/world_state.h>
 
 namespace lockstep {
 namespace {
-
-std::optional<c10::Stream> stream_for_copies(c10::Device device) {
-  if (device.is_cpu()) return std::nullopt;
-  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
-}
 
 // On a stream of its own, which the loading thread waits for while the device computes on.
 void copy_beside_compute(Batch& batch, c10::Stream stream) {
@@ -169,7 +165,7 @@ Update Loader::next() {
                .global_batch = global_batch_,
                .updates_per_epoch = per_epoch,
                .update = updates_done_,
-               .copies = stream_for_copies(world_.device())},
+               .copies = world_.device().is_cpu() ? std::nullopt : std::optional(detail::side_stream(world_.device()))},
         ahead, world_.device());
   }
   if (options_.stream == Stream::training && options_.id == 0) detail::activity().update = updates_done_ + 1;
@@ -177,7 +173,7 @@ Update Loader::next() {
   std::vector<MicroBatch> mine = prefetcher_->take();
   if (const c10::Device device = world_.device(); !device.is_cpu()) {
     // Or the allocator would give their memory to the next copy while this stream still reads it.
-    const c10::Stream compute = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    const c10::Stream compute = detail::current_stream(device);
     for (const MicroBatch& micro : mine) {
       for (const auto& [name, values] : micro.batch) values.record_stream(compute);
     }

@@ -16,14 +16,15 @@ void put_value(detail::Snapshot& snapshot, const std::string& name, detail::Valu
   }
 }
 
-at::Tensor memory_for(detail::Snapshot& snapshot, const std::string& name, at::IntArrayRef sizes, at::ScalarType type) {
+at::Tensor memory_for(detail::Snapshot& snapshot, const std::string& name, at::IntArrayRef sizes, at::ScalarType type,
+                      bool pinned) {
   const std::vector<Piece>& used = snapshot.used_pieces[name];
   const size_t index = snapshot.pieces[name].size();
   if (index < used.size() && used[index].values.sizes() == sizes && used[index].values.scalar_type() == type) {
     return used[index].values;
   }
-  at::Tensor fresh = at::empty(sizes, at::TensorOptions(type));
-  detail::prefer_huge_pages(fresh.data_ptr(), fresh.nbytes());
+  at::Tensor fresh = at::empty(sizes, at::TensorOptions(type).pinned_memory(pinned));
+  if (!pinned) detail::prefer_huge_pages(fresh.data_ptr(), fresh.nbytes());
   return fresh;
 }
 
@@ -36,6 +37,19 @@ Type value_of(const StateReader& reader, const detail::Manifest& manifest, const
 }
 
 }  // namespace
+
+void detail::Snapshot::start_copies() {
+  const c10::Stream copies = side_stream(device);
+  StreamPoint(current_stream(device)).precede(copies);
+  const c10::StreamGuard guard(copies);
+  for (const Staged& each : staged) each.on_host.copy_(each.on_device, /*non_blocking=*/true);
+  on_host.emplace(copies);
+}
+
+void detail::Snapshot::finish_copies() {
+  if (on_host) on_host->wait();
+  staged.clear();
+}
 
 void StateWriter::put_integer(const std::string& name, int64_t value) { put_value(*snapshot_, prefix_ + name, value); }
 
@@ -71,8 +85,15 @@ void StateWriter::put_sharded(const std::string& name, at::IntArrayRef sizes, at
   }
   for (const auto& [offset, values] : mine) {
     if (values.numel() == 0) continue;
-    const at::Tensor copy = memory_for(*snapshot_, full_name, values.sizes(), type);
-    snapshot_->pieces[full_name].push_back({.offset = offset, .values = copy.copy_(values.detach())});
+    const bool queued = !values.is_cpu() && values.device() == snapshot_->device;
+    const at::Tensor copy = memory_for(*snapshot_, full_name, values.sizes(), type, queued);
+    snapshot_->pieces[full_name].push_back({.offset = offset, .values = copy});
+    if (const auto bytes = static_cast<int64_t>(values.nbytes()); queued && bytes <= snapshot_->spare_device_bytes) {
+      snapshot_->spare_device_bytes -= bytes;
+      snapshot_->staged.push_back({.on_device = values.detach().clone(at::MemoryFormat::Contiguous), .on_host = copy});
+    } else {
+      copy.copy_(values.detach(), /*non_blocking=*/queued);
+    }
   }
 }
 

@@ -11,6 +11,7 @@ lockstep_layer(PRECOMPILE torch SOURCES
   vae.cpp
   wiring.cpp
   exported/analysis.cpp
+  exported/attention_masks.cpp
   exported/contents.cpp
   exported/graph.cpp
   exported/graph_reader.cpp

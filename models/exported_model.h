@@ -34,6 +34,9 @@ struct ExportedTensor {
   std::optional<int64_t> vocabulary;
   /// For a scalar output that comes from one mean cross-entropy: the label which that ignores.
   std::optional<int64_t> ignore_index;
+  /// That cross-entropy has no class weights, ignores -100, and takes an input's labels only reshaped, or also shifted.
+  enum class Labels : uint8_t { other, reshaped, shifted };
+  Labels labels = Labels::other;
 
   /// "int64 [any, 1 to 512]".
   std::string describe() const;

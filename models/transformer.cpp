@@ -48,6 +48,9 @@ nn::Linear linear(int64_t inputs, int64_t outputs, double deviation = initial_de
   return layer;
 }
 
+// On sequences, LibTorch's own Linear adds the bias in a pass of its own.
+at::Tensor fused(const nn::Linear& layer, const at::Tensor& x) { return at::linear(x, layer->weight, layer->bias); }
+
 nn::Embedding embedding(int64_t count, int64_t width) {
   nn::Embedding table(count, width);
   table->weight.detach().normal_(0, initial_deviation);
@@ -72,14 +75,14 @@ class Block final : public nn::Module {
     const auto drop = [this](const at::Tensor& values) {
       return at::dropout(values, settings_.dropout, is_training());
     };
-    const auto parts = qkv_(norm1_(input))
+    const auto parts = fused(qkv_, norm1_(input))
                            .view({input.size(0), input.size(1), 3, settings_.heads, settings_.width / settings_.heads})
                            .unbind(2);
     const at::Tensor attended = at::scaled_dot_product_attention(
         parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2),
         visible.defined() ? std::optional(visible) : std::nullopt, 0, settings_.causal);
-    const at::Tensor x = input + drop(mix_(attended.transpose(1, 2).flatten(2)));
-    return x + drop(down_(at::gelu(up_(norm2_(x)))));
+    const at::Tensor x = input + drop(fused(mix_, attended.transpose(1, 2).flatten(2)));
+    return x + drop(fused(down_, at::gelu(fused(up_, norm2_(x)))));
   }
 
  private:
@@ -150,7 +153,7 @@ class Transformer final : public nn::Module {
     x = norm_(x);
     if (!scores_each_token_)
       x = padded ? (x * mask->second.unsqueeze(2)).sum(1) / mask->second.sum(1, true) : x.mean(1);
-    return head_ ? head_(x) : at::linear(x, tokens_->weight, token_bias_);
+    return head_ ? fused(head_, x) : at::linear(x, tokens_->weight, token_bias_);
   }
 
  private:

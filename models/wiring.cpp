@@ -208,7 +208,12 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
     }
   }
   if (loss_ && !labels_ && !shifts_labels_) output.weight = static_cast<double>(samples);
-  if (const auto divisor = loss_ ? outputs.find(divisor_of(loss_->name)) : outputs.end(); divisor != outputs.end())
+  // Where the task can count the labels on the host, a GPU is not waited for.
+  using Labels = ExportedTensor::Labels;
+  const bool countable = loss_ && labels_ && !at::isFloatingType(labels_->type) &&
+                         loss_->labels == (shifts_labels_ ? Labels::shifted : Labels::reshaped);
+  if (const auto divisor = loss_ && !countable ? outputs.find(divisor_of(loss_->name)) : outputs.end();
+      divisor != outputs.end())
     output.weight = divisor->second.item<double>();
   // A single score is that of class 1 of two.
   if (target_ == Target::classes && output.scores.defined() && output.scores.size(-1) == 1) {

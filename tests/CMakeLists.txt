@@ -17,6 +17,7 @@ target_include_directories(tensor_tests PUBLIC .)
 lockstep_precompile(tensor_tests tensor)
 
 add_executable(library_tests
+  trainers/gpu_path_test.cpp
   trainers/leaving_test.cpp
   trainers/recompute_test.cpp
   trainers/selection_test.cpp
@@ -34,6 +35,10 @@ if(NOT LOCKSTEP_SANITIZE MATCHES thread)
 endif()
 
 add_subdirectory(release)
+# A sanitizer's own library must be the first that is loaded.
+if(LOCKSTEP_WITH_CUDA AND NOT LOCKSTEP_SANITIZE)
+  add_subdirectory(gpu)
+endif()
 
 # It is also loaded into mpirun, which has no sanitizer.
 add_library(file_faults MODULE support/file_faults.cpp)
@@ -71,7 +76,13 @@ foreach(backend mpi shared-memory)
   endforeach()
   library_test(library.huge.${backend} 2 ${backend} "Huge*")
 endforeach()
-library_test(library.gpu-kernels-on-cpu 3 mpi "-Huge*:Collectives*" ENVIRONMENT LOCKSTEP_TEST_ATEN_RULE=1)
+# The GPU's code on CPU tensors. Several ranks need the stand-in's NCCL.
+library_test(library.1-rank.as-gpu 1 as-gpu "-Huge*")
+if(TARGET gpu_stand_in)
+  foreach(ranks 2 3)
+    library_test(library.${ranks}-ranks.as-gpu ${ranks} as-gpu "-Huge*" ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:gpu_stand_in>)
+  endforeach()
+endif()
 # On nodes of two and three ranks. Making them needs root.
 add_test(NAME library.5-ranks.two-nodes
          COMMAND sh -c [["$0" -- true 2>/dev/null || exit 77; exec "$0" -- "$@"]] ${PROJECT_SOURCE_DIR}/scripts/test-cluster

@@ -13,6 +13,8 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/buffer_sync.cpp
   detail/cpu_kernels.cpp
   detail/cpu_rule.cpp
+  detail/device_clock.cpp
+  detail/device_verdict.cpp
   detail/earlier_run.cpp
   detail/evaluation_mode.cpp
   detail/evaluator.cpp
@@ -43,6 +45,7 @@ lockstep_layer(PRECOMPILE tensor SOURCES
   detail/torch_rule.cpp
   detail/trainer_checks.cpp
   detail/saved_settings.cpp
+  detail/weight_casts.cpp
   metrics/classification.cpp
   metrics/ranking.cpp
   metrics/regression.cpp)

@@ -18,6 +18,7 @@ std::pair<Metric, MetricFamily> look_up(const std::string& name) {
     for (Metric& each : metrics) {
       if (ranks ? k > 0 && each.name == name.substr(0, at) : each.name == name) {
         each.name = name;
+        each.tallies_in_place = true;
         return {std::move(each), family};
       }
       known.push_back(ranks ? each.name + "@K" : each.name);

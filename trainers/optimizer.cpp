@@ -16,6 +16,7 @@
 #include <lockstep/trainers/detail/products.h>
 #include <lockstep/trainers/detail/rates.h>
 #include <lockstep/trainers/detail/totals.h>
+#include <lockstep/trainers/detail/weight_casts.h>
 #include <lockstep/trainers/optimizer.h>
 
 namespace lockstep {
@@ -44,10 +45,10 @@ Communicator communicator_for(World& world, const OptimizerOptions& options) {
 }
 
 void require_use_for_wire(const World& world, const at::Tensor& gradients) {
-  if (!gradients.is_cpu() || gradients.scalar_type() != at::kFloat) {
-    throw InputError("--wire bf16 is for fp32 gradients on CPUs. Drop it.");
-  }
-  if (world.nodes() == 1 && (world.size() == 1 || world.state().options.transport != Transport::mpi)) {
+  if (gradients.scalar_type() != at::kFloat) throw InputError("--wire bf16 is for fp32 gradients. Drop it.");
+  const bool in_messages =
+      world.nodes() > 1 || world.state().takes_gpu_path() || world.state().options.transport == Transport::mpi;
+  if (world.size() == 1 || !in_messages) {
     throw InputError("--wire bf16 has no effect on one node, where gradients travel in no messages. Drop it.");
   }
 }
@@ -61,11 +62,12 @@ struct Optimizer::Parts {
         options(std::move(chosen)),
         selected(prepare(world, model, options)),
         communicator(communicator_for(world, options)),
-        weights(communicator, selected.trained, options.bucket_bytes,
+        weights(communicator, selected.trained,
+                options.bucket_bytes.value_or(detail::usual_bucket_bytes(selected.trained, on_gpu)),
                 options.share_weights ? Copies::per_node : Copies::per_rank),
-        gradients(communicator, weights, options.wire),
+        gradients(communicator, weights, options.wire, on_gpu),
         buffers(std::in_place, world, communicator, model.buffers),
-        rule(detail::make_rule(rule_parts(), options)),
+        rule(detail::make_rule(rule_parts(), options, on_gpu)),
         loss_scale(options),
         totals(selected.trained.size()),
         steps(selected.trained.size()) {
@@ -73,9 +75,13 @@ struct Optimizer::Parts {
     if (options.ema) average.emplace(weights, model.buffers, *options.ema);
     if (options.wire == Wire::bf16) require_use_for_wire(world, gradients.values());
     if (options.reproducible) ordered.emplace(world, communicator, weights, gradients);
+    if (rule->takes_verdict() && !ordered) judge.emplace(communicator, options.clip);
+    const bool mixed = options.precision == Precision::bf16 || options.precision == Precision::fp16;
+    if (on_gpu && mixed && options.share_weights) casts.emplace(weights, gradients);
   }
 
   World& world;
+  bool on_gpu = world.state().takes_gpu_path();
   Weights model;
   OptimizerOptions options;
   detail::SelectedParameters selected;
@@ -87,6 +93,8 @@ struct Optimizer::Parts {
   std::unique_ptr<detail::Rule> rule;
   std::optional<detail::Average> average;
   std::optional<detail::OrderedSum> ordered;
+  std::optional<detail::DeviceJudge> judge;
+  std::optional<detail::WeightCasts> casts;
   detail::LossScale loss_scale;
   detail::Plateau plateau;
   std::shared_ptr<void> refusal = world.size() > 1 ? detail::refuse_batch_dependent_writes() : nullptr;
@@ -123,19 +131,37 @@ struct Optimizer::Parts {
     }
   }
 
-  // The one small allreduce of an update.
-  Scores sum_up() {
-    std::vector<at::Tensor> scalars = ledger.scalars();
-    scalars.push_back(ordered ? at::full({}, ordered->sum_of_squares(), at::kDouble) : rule->sum_of_squares());
-    const std::vector<double> values = detail::read_back(scalars, communicator);
+  // Returns the last of the scalars that the ledger's were read with.
+  double resolve_losses(const detail::ReadBack& scalars) {
+    const std::vector<double> values = scalars.wait();
     ledger.resolve(values);
-    totals[Totals::squares] = values.back();
+    return values.back();
+  }
+
+  detail::ReadBack read_losses_and(const at::Tensor& last) {
+    std::vector<at::Tensor> scalars = ledger.scalars();
+    scalars.push_back(last);
+    return {scalars, communicator};
+  }
+
+  // The one small allreduce of an update. With a judge, the losses and the norm are left for later.
+  Scores sum_up() {
+    if (!judge) {
+      const at::Tensor squares =
+          ordered ? at::full({}, ordered->sum_of_squares(), at::kDouble) : rule->sum_of_squares();
+      totals[Totals::squares] = resolve_losses(read_losses_and(squares));
+    }
     totals[Totals::passes_squared] = totals[Totals::passes] * totals[Totals::passes];
     std::ranges::copy(World::flags().cast_votes(), totals.flags().begin());
     for (size_t i = 0; i < steps.size(); ++i) totals.touched()[i] = gradients.touched(i) ? 1 : 0;
 
     const detail::InCollective activity("the allreduce of an update");
-    Scores losses = ledger.settle(world, totals.values);
+    Scores losses;
+    if (judge) {
+      reduce(world, totals.values);
+    } else {
+      losses = ledger.settle(world, totals.values);
+    }
     World::flags().count_votes(totals.flags());
     return losses;
   }
@@ -149,6 +175,34 @@ struct Optimizer::Parts {
     return totals[Totals::passes] * totals[Totals::passes] == totals[Totals::passes_squared] * world.size();
   }
 
+  detail::UpdatePlan plan_update(double gradient_scale) {
+    detail::UpdatePlan plan{.parameters = std::vector<std::optional<detail::Coefficients>>(steps.size()),
+                            .gradient_scale = gradient_scale,
+                            .scheduled = [this](double rate) { return scheduled(rate); }};
+    detail::Coefficients with = detail::constant_coefficients(options);
+    with.gradient_scale = gradient_scale;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (totals.touched()[i] == 0) continue;
+      with.lr = scheduled(selected.trained[i].lr);
+      with.weight_decay = selected.trained[i].weight_decay;
+      with.step = steps[i] + 1;
+      plan.parameters[i] = with;
+    }
+    return plan;
+  }
+
+  // The device clips the update or skips it. The host waits only once it is queued, to learn which it was.
+  Scores queue_update() {
+    detail::UpdatePlan plan = plan_update(1);
+    plan.verdict = judge->judge(detail::norm_of_own_slices(rule_parts()), ledger.losses(), totals[Totals::factors]);
+    const detail::ReadBack scalars = read_losses_and(plan.verdict->norm);
+    rule->apply(plan);
+    totals[Totals::squares] = std::pow(resolve_losses(scalars), 2);
+    const detail::InCollective activity("the allreduce of an update");
+    std::vector<double> nothing_else;
+    return ledger.settle(world, nothing_else);
+  }
+
   void apply(double grad_norm, Buffers state) {
     if (std::ranges::none_of(totals.touched(), [](double votes) { return votes > 0; })) {
       throw JobError("on every rank, the loss of update ", attempted,
@@ -156,20 +210,15 @@ struct Optimizer::Parts {
                      "Check for a detach() or a NoGradGuard, and that the optimizer has the right module.");
     }
     const double clipping = options.clip > 0 ? std::min(1.0, options.clip / (grad_norm + 1e-6)) : 1;
-    detail::UpdatePlan plan{.parameters = std::vector<std::optional<detail::Coefficients>>(steps.size()),
-                            .gradient_scale = clipping / totals[Totals::factors],
-                            .scheduled = [this](double rate) { return scheduled(rate); }};
-    detail::Coefficients with = detail::constant_coefficients(options);
-    with.gradient_scale = plan.gradient_scale;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (totals.touched()[i] == 0) continue;
-      with.lr = scheduled(selected.trained[i].lr);
-      with.weight_decay = selected.trained[i].weight_decay;
-      with.step = ++steps[i];
-      plan.parameters[i] = with;
-    }
+    detail::UpdatePlan plan = judge ? detail::UpdatePlan() : plan_update(clipping / totals[Totals::factors]);
     if (average) average->join(plan, applied);
-    rule->apply(plan);
+    if (judge) {
+      judge->confirm();
+      detail::blend_own_slices(rule_parts(), plan);
+    } else {
+      rule->apply(plan);
+    }
+    for (size_t i = 0; i < steps.size(); ++i) steps[i] += totals.touched()[i] > 0 ? 1 : 0;
     weights.mark_changed();
     state == Buffers::unknown&& passes_were_equal() ? buffers -> broadcast_without_loss() : buffers->broadcast();
     if (average) average->follow_buffers(plan);
@@ -211,6 +260,7 @@ struct Optimizer::Parts {
 
     ++attempted;
     if (result.weight > 0) {
+      if (judge) result.losses = queue_update();
       loss_scale.learn(result.weight, std::max(1.0, totals[Totals::samples]));
       result.grad_norm = std::sqrt(totals[Totals::squares]) / totals[Totals::factors];
       const bool loss_is_finite = std::isfinite(result.losses.at("loss"));
@@ -221,8 +271,9 @@ struct Optimizer::Parts {
       buffers->undo_damage();
       buffers->broadcast();
     }
-    // On a GPU the all-gather is only queued. If a peer froze now, the next wait would be where no watchdog sees it.
-    if (world.size() > 1 && world.device().is_cuda()) communicator.synchronize();
+    // On a GPU a collective is only queued. If a peer froze now, the next wait would be where no watchdog sees it.
+    const bool has_waited = judge && result.weight > 0 && buffers->empty();
+    if (world.size() > 1 && world.device().is_cuda() && !has_waited) communicator.synchronize();
     return result;
   }
 
@@ -289,6 +340,8 @@ StepResult descend(Optimizer& optimizer, const Update& update, const std::functi
   Optimizer::Parts& self = *optimizer.parts_;
   const auto forward = [&](const MicroBatch& micro) {
     const Autocast autocast = optimizer.autocast();
+    std::optional<detail::WeightCasts::Pass> casts;
+    if (self.casts) casts.emplace(*self.casts);
     return loss_of(micro);
   };
   const auto backward = [&](const Loss& loss, const MicroBatch& micro) { optimizer.backward(loss, micro); };
@@ -301,7 +354,11 @@ StepResult descend(Optimizer& optimizer, const Update& update, const std::functi
     if (const auto result = self.step(may_take_turns ? Buffers::watched : Buffers::unknown)) return *result;
     self.forwards_in_turn = true;
   }
-  self.buffers->run_in_turn(update, forward, backward);
+  // No bucket leaves early, as other ranks may still be at their forward passes.
+  self.buffers->run_in_turn(update, forward, [&](const Loss& loss, MicroBatch micro) {
+    micro.last = micro.last && self.ordered;
+    backward(loss, micro);
+  });
   return self.step(Buffers::in_step).value_or(StepResult());
 }
 

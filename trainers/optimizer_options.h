@@ -77,10 +77,12 @@ struct OptimizerOptions {
   /// Makes a LibTorch optimizer to use in place of `algorithm` and its settings. Its state is not sharded.
   std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor> parameters)> torch_optimizer;
 
-  /// One copy of the weights serves all ranks of a node. Only for a model that never writes to them in forward.
+  /// One copy of the weights serves all ranks of a CPU node, and a GPU casts them all at once for mixed precision. Only
+  /// for a model that never writes to them in forward.
   bool share_weights = false;
-  int64_t bucket_bytes = int64_t{8} << 20;
-  /// How gradients travel between CPU nodes.
+  /// By default 8 MB on CPUs. On GPUs it is a quarter of the gradients, from 8 MB to 256 MB.
+  std::optional<int64_t> bucket_bytes;
+  /// How gradients travel between CPU nodes, or between GPUs.
   Wire wire = Wire::exact;
   /// The same bits on any rank count, for one global batch, micro-batch size and count of threads a rank.
   bool reproducible = false;

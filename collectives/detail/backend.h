@@ -64,6 +64,8 @@ struct MpiRanks {
 std::shared_ptr<Backend> make_mpi_backend(MpiRanks ranks);
 /// Throws NoSharedMemory on every rank if there is too little.
 std::shared_ptr<Backend> make_shared_memory_backend(MpiComm comm);
+/// For a job of one rank on a GPU, where nothing has to move.
+std::shared_ptr<Backend> make_lone_backend(c10::Device device);
 std::shared_ptr<Backend> make_nccl_backend(MpiComm comm, c10::Device device);
 /// "NCCL 2.28.9", or "no NCCL".
 std::string nccl_version();

@@ -6,13 +6,12 @@
 #include <cstdlib>
 #include <tuple>
 
-#include <ATen/cuda/CUDAEvent.h>
-#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <nccl.h>
 
 #include <lockstep/collectives/detail/backend.h>
 #include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/detail/streams.h>
 
 namespace lockstep::detail {
 namespace {
@@ -52,21 +51,16 @@ void pose_as_separate_host(int rank) {
   setenv("NCCL_IB_DISABLE", "1", 1);
 }
 
-void order_after(c10::cuda::CUDAStream earlier, c10::cuda::CUDAStream later) {
-  at::cuda::CUDAEvent reached;
-  reached.record(earlier);
-  reached.block(later);
-}
-
 class NcclBackend final : public Backend {
  public:
   NcclBackend(MpiComm host, c10::Device device)
       : host_(std::move(host)),
-        device_(device.index()),
-        stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/true, device_)) {
+        device_(device),
+        stream_(side_stream(device, /*urgent=*/true)),
+        handle_(device.is_cuda() ? c10::cuda::CUDAStream(stream_).stream() : nullptr) {
     if (std::getenv("LOCKSTEP_TEST_SHARE_GPU") != nullptr) pose_as_separate_host(host_.rank());
     const InCollective activity("starting NCCL");
-    const c10::cuda::CUDAGuard guard(device_);
+    const c10::StreamGuard guard(stream_);
     ncclUniqueId id{};
     if (host_.rank() == 0) settle(ncclGetUniqueId(&id), "ncclGetUniqueId");
     host_.broadcast(std::as_writable_bytes(std::span(&id, 1)), 0);
@@ -121,38 +115,70 @@ class NcclBackend final : public Backend {
     finish_started();
   }
 
+  // Each call on a communicator that does not block starts a thread, so all-gathers wait to go as one group.
   void start(const Operation& operation) override {
-    const InCollective activity(name_of(operation.collective));
-    const c10::cuda::CUDAGuard guard(device_);
-    order_after(c10::cuda::getCurrentCUDAStream(device_), stream_);  // The input may still be being computed.
-    settle(enqueue(operation), name_of(operation.collective));
+    waiting_.push_back(operation);
+    if (operation.collective != Collective::all_gather) launch();
   }
 
   // Once the current stream waits for ours, the allocator may reuse the tensors on it without further marks.
-  void finish_started() override { order_after(stream_, c10::cuda::getCurrentCUDAStream(device_)); }
+  void finish_started() override {
+    launch();
+    StreamPoint(stream_).precede(current_stream(device_));
+  }
 
-  void synchronize() override { await(c10::cuda::getCurrentCUDAStream(device_)); }
+  void synchronize() override { await(current_stream(device_)); }
 
  private:
   struct Abort {
     void operator()(ncclComm_t comm) const { ncclCommAbort(comm); }
   };
 
+  void launch() {
+    if (waiting_.empty()) return;
+    const std::vector<Operation> operations = std::exchange(waiting_, {});
+    const char* name = name_of(operations.back().collective);
+    const InCollective activity(name);
+    StreamPoint(current_stream(device_)).precede(stream_);  // The input may still be being computed.
+    const c10::StreamGuard guard(stream_);
+
+    // Only the last can be a reduce-scatter.
+    const Operation& last = operations.back();
+    const at::Tensor outbox =
+        last.wire == Wire::bf16 ? last.input.to(at::kBFloat16).view({host_.size(), -1}) : at::Tensor();
+    const at::Tensor inbox = outbox.defined() ? outbox.new_empty({host_.size() - 1, outbox.size(1)}) : at::Tensor();
+    check(ncclGroupStart(), "ncclGroupStart");
+    for (const Operation& operation : operations)
+      operation.wire == Wire::bf16 ? enqueue_exchange(outbox, inbox) : check(enqueue(operation), name);
+    settle(ncclGroupEnd(), name);
+    if (inbox.defined()) last.output.add_(inbox.sum(0, /*keepdim=*/false, at::kFloat));
+  }
+
+  // NCCL's own reduce-scatter would add in bf16. So each part goes to its owner, who adds in fp32.
+  void enqueue_exchange(const at::Tensor& outbox, const at::Tensor& inbox) {
+    const auto count = static_cast<size_t>(outbox.size(1));
+    for (int peer = 0, row = 0; peer < host_.size(); ++peer) {
+      if (peer == host_.rank()) continue;
+      check(ncclSend(outbox[peer].data_ptr(), count, ncclBfloat16, peer, comm_.get(), handle_), "ncclSend");
+      check(ncclRecv(inbox[row++].data_ptr(), count, ncclBfloat16, peer, comm_.get(), handle_), "ncclRecv");
+    }
+  }
+
   ncclResult_t enqueue(const Operation& operation) {
     const at::Tensor& input = operation.input;
     switch (operation.collective) {
       case Collective::allreduce:
         return ncclAllReduce(operation.in(), operation.out(), static_cast<size_t>(input.numel()),
-                             nccl_type(input.scalar_type()), nccl_reduction(operation.reduce), comm_.get(), stream_);
+                             nccl_type(input.scalar_type()), nccl_reduction(operation.reduce), comm_.get(), handle_);
       case Collective::reduce_scatter:
         return ncclReduceScatter(operation.in(), operation.out(), static_cast<size_t>(operation.output.numel()),
                                  nccl_type(input.scalar_type()), nccl_reduction(operation.reduce), comm_.get(),
-                                 stream_);
+                                 handle_);
       case Collective::all_gather:
-        return ncclAllGather(operation.in(), operation.out(), input.nbytes(), ncclUint8, comm_.get(), stream_);
+        return ncclAllGather(operation.in(), operation.out(), input.nbytes(), ncclUint8, comm_.get(), handle_);
       case Collective::broadcast:
         return ncclBroadcast(operation.in(), operation.out(), input.nbytes(), ncclUint8, operation.root, comm_.get(),
-                             stream_);
+                             handle_);
       default:
         return enqueue_gather(operation);
     }
@@ -160,13 +186,11 @@ class NcclBackend final : public Backend {
 
   ncclResult_t enqueue_gather(const Operation& operation) {
     const size_t bytes = operation.input.nbytes();
-    check(ncclGroupStart(), "ncclGroupStart");
-    check(ncclSend(operation.in(), bytes, ncclUint8, operation.root, comm_.get(), stream_), "ncclSend");
     for (int from = 0; host_.rank() == operation.root && from < host_.size(); ++from) {
       std::byte* place = operation.out() + (bytes * static_cast<size_t>(from));
-      check(ncclRecv(place, bytes, ncclUint8, from, comm_.get(), stream_), "ncclRecv");
+      check(ncclRecv(place, bytes, ncclUint8, from, comm_.get(), handle_), "ncclRecv");
     }
-    return ncclGroupEnd();
+    return ncclSend(operation.in(), bytes, ncclUint8, operation.root, comm_.get(), handle_);
   }
 
   void check(ncclResult_t result, const char* call) const {
@@ -187,13 +211,15 @@ class NcclBackend final : public Backend {
     check(result, call);
   }
 
-  void await(c10::cuda::CUDAStream stream) const {
-    for (Backoff backoff; !stream.query(); backoff.pause()) check(state(), "a running collective");
+  void await(c10::Stream stream) const {
+    for (Backoff backoff; device_.is_cuda() && !stream.query(); backoff.pause()) check(state(), "a running collective");
   }
 
   MpiComm host_;
-  c10::DeviceIndex device_;
-  c10::cuda::CUDAStream stream_;
+  c10::Device device_;
+  c10::Stream stream_;
+  cudaStream_t handle_;
+  std::vector<Operation> waiting_;
   std::unique_ptr<ncclComm, Abort> comm_;
 };
 

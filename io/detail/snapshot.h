@@ -6,6 +6,7 @@
 
 #include <lockstep/io/detail/manifest.h>
 #include <lockstep/io/state.h>
+#include <lockstep/runtime/detail/streams.h>
 #include <lockstep/runtime/world.h>
 
 namespace lockstep::detail {
@@ -18,6 +19,22 @@ struct Snapshot {
   std::map<std::string, std::vector<Piece>> pieces;
   /// The last snapshot's, to copy into: faulting in fresh memory takes several times as long as the copy.
   std::map<std::string, std::vector<Piece>> used_pieces;
+
+  /// Tensors on this device go to pinned memory, with no wait. While it has spare bytes, they are first copied within
+  /// it, so that training goes on while they cross to the host.
+  c10::Device device = c10::kCPU;
+  int64_t spare_device_bytes = 0;
+  struct Staged {
+    at::Tensor on_device;
+    at::Tensor on_host;
+  };
+  std::vector<Staged> staged;
+  std::optional<StreamPoint> on_host;
+
+  /// Once all is put.
+  void start_copies();
+  /// Before the pieces are read.
+  void finish_copies();
 };
 
 /// A verified checkpoint, whose manifest every rank has.

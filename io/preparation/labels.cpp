@@ -23,7 +23,13 @@ ClassLabels::ClassLabels(const InputSource& source, Words words)
       words_(std::move(words)),
       numeric_(file_.kind(field_) == FieldKind::numbers) {
   const bool strings = source.has_strings();
-  for (const std::string& word : words_.distinct()) is_gap_.push_back(strings ? word.empty() : names_a_gap(word));
+  for (const std::string& word : words_.distinct()) {
+    if (source.revision() > 0 && word.find('\0') != std::string::npos) {
+      throw InputError(place(words_.first_row_with(static_cast<int32_t>(is_gap_.size()))), ": the label ", quote(word),
+                       " has a NUL character. Remove it.");
+    }
+    is_gap_.push_back(strings ? word.empty() : names_a_gap(word));
+  }
 }
 
 std::string ClassLabels::spelling(const std::string& word, const Preprocessing& learnt) const {

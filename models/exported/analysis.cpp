@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include <ATen/core/Reduction.h>
 
@@ -130,6 +131,29 @@ const Node* only_mean_cross_entropy(const Graph& graph, const Operand& value) {
   if (found.size() != 1 || !found.front()->argument("ignore_index")->constant.isInt()) return nullptr;
   return found.front()->argument("reduction")->constant == c10::IValue(int64_t{at::Reduction::Mean}) ? found.front()
                                                                                                      : nullptr;
+}
+
+ExportedTensor::Labels labels_of(const Graph& graph, const Node& cross_entropy) {
+  using Labels = ExportedTensor::Labels;
+  const std::set<std::string> reshaping{"aten::view",       "aten::reshape", "aten::flatten",
+                                        "aten::contiguous", "aten::to",      "aten::squeeze"};
+  if (cross_entropy.argument("weight")->source == Operand::Source::slot ||
+      cross_entropy.argument("ignore_index")->constant.toInt() != -100) {
+    return Labels::other;
+  }
+  Labels found = Labels::reshaped;
+  size_t slot = cross_entropy.argument("target")->slot;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::count(node->outputs, slot) == 0) continue;
+    const std::string name = node->op ? node->op->schema().name() : "";
+    if (name == "aten::slice" || name == "aten::pad") {
+      found = Labels::shifted;
+    } else if (!reshaping.contains(name)) {
+      return Labels::other;
+    }
+    slot = node->inputs.front().slot;
+  }
+  return found;
 }
 
 const Node* sign_of_evaluation_mode(const Graph& graph) {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include <lockstep/models/exported/graph.h>
+#include <lockstep/models/exported_model.h>
 
 // What can be told about a graph without running it.
 namespace lockstep::exported {
@@ -28,6 +29,8 @@ bool is_random(const Node& node);
 
 /// The cross-entropy that `value` comes from, if there is just one and it takes a mean; or null.
 const Node* only_mean_cross_entropy(const Graph& graph, const Operand& value);
+
+ExportedTensor::Labels labels_of(const Graph& graph, const Node& cross_entropy);
 
 /// A node that shows that the graph was exported in evaluation mode, or null.
 const Node* sign_of_evaluation_mode(const Graph& graph);

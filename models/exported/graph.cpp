@@ -1,6 +1,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/autocast_mode.h>
 
+#include <lockstep/models/exported/attention_masks.h>
 #include <lockstep/models/exported/graph.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/trainers/precision.h>
@@ -147,10 +148,12 @@ Values Graph::run(Values arguments, c10::Device device) const {
   Values values(slots);
   for (size_t i = 0; i < inputs.size(); ++i) values[inputs[i]] = std::move(arguments[i]);
   Values stack;
+  AttentionMasks masks;
   for (const Node& node : nodes) {
     stack.clear();
     try {
       for (const Operand& input : node.inputs) stack.push_back(input.value(values, device));
+      if (node.target == "aten.scaled_dot_product_attention.default") masks.simplify(stack);
       call(node, stack, device);
     } catch (const c10::Error& error) {
       throw Error("in the exported model, ", node.describe(), " failed: ", printable(error.what_without_backtrace()));

@@ -50,6 +50,7 @@ void Program::tap_cross_entropies() {
         output.spec.sizes.empty() ? only_mean_cross_entropy(graph, graph.outputs[output.index]) : nullptr;
     if (node == nullptr) continue;
     output.spec.ignore_index = node->argument("ignore_index")->constant.toInt();
+    output.spec.labels = labels_of(graph, *node);
     output.labels = graph.outputs.size();
     graph.outputs.insert(graph.outputs.end(), {*node->argument("target"), *node->argument("weight")});
   }

@@ -48,7 +48,10 @@ struct Clock {
   double since = now_seconds();
   PhaseSeconds seconds{};
 
+  std::function<void(Phase)> observer;
+
   double switch_to(Phase next) {
+    if (observer && next != phase) observer(next);
     const double now = now_seconds();
     seconds[static_cast<size_t>(phase)] += now - since;
     phase = next;
@@ -67,6 +70,8 @@ InPhase::~InPhase() {
   const char* name = phase_names[static_cast<size_t>(this_threads.phase)];
   trace().add(name, 0, entered_, this_threads.switch_to(outer_));
 }
+
+void observe_phases(std::function<void(Phase)> observer) { this_threads.observer = std::move(observer); }
 
 PhaseSeconds seconds_in_phases() {
   this_threads.switch_to(this_threads.phase);

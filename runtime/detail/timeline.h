@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 // Where this rank's time goes: sums for every run, and each stretch for one that is traced.
@@ -27,6 +28,9 @@ class InPhase {
   Phase outer_;
   double entered_;
 };
+
+/// Tells `observer` of each phase that this thread enters or goes back to, until it is set to null.
+void observe_phases(std::function<void(Phase)> observer);
 
 /// Since the process began.
 PhaseSeconds seconds_in_phases();

@@ -27,6 +27,10 @@ struct WorldState {
   // Made by collectives/ on first use, and held here so that it ends before MPI does.
   std::shared_ptr<void> host_communicator;
 
+  // For tests with no GPU: CPU tensors go through the code that is meant for one, NCCL's back end included.
+  bool acts_as_gpu = false;
+
+  bool takes_gpu_path() const { return device.is_cuda() || acts_as_gpu; }
   void require_possible(Transport transport) const;
 };
 

@@ -46,6 +46,8 @@ def test_one_stray_byte_is_named_by_its_line():
 def test_invisible_characters_are_named_with_their_line():
     Path("a.csv").write_text(table(["cat", "dog"]) + "1,cat\0\n")
     refused("--train a.csv", "line 22", "NUL")
+    Path("a.jsonl").write_text('{"x": 0.5, "y": "cat"}\n{"x": 0.1, "y": "cat\\u0000"}\n')
+    refused("--train a.jsonl", "line 2", "NUL")
     Path("a.yaml").write_text("epochs: 1\nlr:\N{NO-BREAK SPACE}0.1\n")
     refused("--config a.yaml", "line 2", "no-break space")
 

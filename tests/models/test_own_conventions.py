@@ -115,6 +115,27 @@ def test_a_prediction_has_every_output_and_only_the_runs_own_graph():
     refused("predict out a.h5 --output other.csv", "has changed", "--model")
 
 
+class Attention(nn.Module):
+    def __init__(self, shown, additive):
+        super().__init__()
+        self.layer, self.shown, self.additive = nn.Linear(1, 8), shown, additive
+
+    def forward(self, x):
+        values = self.layer(x[:, None, :, None])
+        mask = torch.zeros(4, 4).masked_fill(~self.shown, -torch.inf) if self.additive else self.shown
+        return functional.scaled_dot_product_attention(values, values, values, mask)[..., :2].sum((1, 2))
+
+
+@pytest.mark.parametrize("additive", [False, True])
+@pytest.mark.parametrize("diagonal", [0, 1, 3], ids=["causal", "nearly-causal", "all-ones"])
+def test_a_mask_of_attention_means_the_same_whether_or_not_it_is_dropped(diagonal, additive):
+    model = Attention(torch.ones(4, 4, dtype=torch.bool).tril(diagonal), additive)
+    lockstep.export(model, X, "m.pt2")
+    lockstep.write_data("a.h5", {"x": X, "y": Y})
+    run("--model m.pt2 --train a.h5 --test a.h5 --max-steps 0 --output out")
+    np.testing.assert_allclose(read_hdf5("out/predictions-test.h5")["predictions"], model(X).detach(), atol=1e-5)
+
+
 def save_plainly():
     program = torch.export.export(nn.Linear(4, 2), (X,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     torch.export.save(program, "m.pt2")

@@ -1,9 +1,10 @@
-// library_tests [two-nodes|mpi|shared-memory|cuda] [GoogleTest's flags]
+// library_tests [two-nodes|mpi|shared-memory|as-gpu|cuda] [GoogleTest's flags]
 
 #include <cstdlib>
 #include <iostream>
 
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/world_state.h>
 
 #include "support/support.h"
 
@@ -26,6 +27,7 @@ int run_tests(const std::string& mode) {
   if (mode == "shared-memory") options.transport = Transport::shared_memory;
   World job(options);
   current = &job;
+  job.state().acts_as_gpu = mode == "as-gpu";
   if (mode == "two-nodes" && job.nodes() != 2) throw Error("the ranks are on ", counted(job.nodes(), "node"));
   if (mode == "cuda" && !job.device().is_cuda()) {
     job.print("SKIPPED. ", join(job.notices(), " "));

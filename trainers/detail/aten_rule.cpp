@@ -3,12 +3,14 @@
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_addcdiv.h>
 #include <ATen/ops/_foreach_addcmul.h>
+#include <ATen/ops/_foreach_div.h>
 #include <ATen/ops/_foreach_mul.h>
-#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/_foreach_sqrt.h>
 #include <ATen/ops/_fused_adam.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/linalg_vector_norm.h>
 
 #include <lockstep/trainers/detail/rule.h>
 
@@ -23,9 +25,20 @@ struct Launch {
   Tensors weights, gradients, first, second;
 };
 
-at::Tensor own_slice(const RuleParts& parts, const at::Tensor& flat, const Bucket& bucket) {
-  const int64_t length = bucket.length / parts.communicator.size();
-  return flat.narrow(0, bucket.begin + (parts.communicator.rank() * length), length);
+// This rank's slices of a flat buffer, as the rows of a view; and of a second, if the last bucket is shorter.
+Tensors own_slices(const RuleParts& parts, const at::Tensor& flat) {
+  const int64_t ranks = parts.communicator.size();
+  const std::vector<Bucket>& buckets = parts.weights.layout().buckets;
+  if (ranks == 1 || buckets.empty()) return {flat};
+  const int64_t length = buckets.front().length;
+  const int64_t even = flat.numel() / length * length;
+  Tensors views{flat.narrow(0, 0, even).view({-1, ranks, length / ranks}).select(1, parts.communicator.rank())};
+  if (even < flat.numel()) views.push_back(flat.slice(0, even).view({ranks, -1}).select(0, parts.communicator.rank()));
+  return views;
+}
+
+bool is_fused(Formula formula) {
+  return formula != Formula::adagrad && formula != Formula::rmsprop && formula != Formula::rmsprop_momentum;
 }
 
 void normalised_step(const Launch& launch) {
@@ -45,23 +58,47 @@ void normalised_step(const Launch& launch) {
   at::_foreach_add_(weights, velocities, -with.lr);
 }
 
-void run(const Launch& launch) {
+// The fused Adam takes its step count on the device. A view into a table of counts costs no launch.
+class StepCounts {
+ public:
+  at::Tensor of(int64_t step, c10::Device device) {
+    constexpr int64_t page = 1024;
+    const int64_t first = step / page * page;
+    if (pages_.size() > 64) pages_.clear();
+    at::Tensor& counts = pages_[first];
+    if (!counts.defined()) counts = at::arange(first, first + page, at::TensorOptions(at::kFloat).device(device));
+    return counts[step - first];
+  }
+
+ private:
+  std::map<int64_t, at::Tensor> pages_;
+};
+
+void run(const Launch& launch, StepCounts& counts, const std::optional<Verdict>& verdict) {
   const auto& [with, weights, gradients, first, second] = launch;
-  // The fused operators could scale too, but only by an fp32 number.
-  at::_foreach_mul_(gradients, with.gradient_scale);
+  // The fused operators divide on the way, but only by an fp32 number.
+  std::optional<at::Tensor> divisor;
+  std::optional<at::Tensor> skip = verdict ? std::optional(verdict->skip) : std::nullopt;
+  if (!verdict) {
+    at::_foreach_mul_(gradients, with.gradient_scale);
+  } else if (verdict->divisor.scalar_type() == at::kFloat) {
+    divisor = verdict->divisor;
+  } else {
+    at::_foreach_div_(gradients, verdict->divisor.masked_fill(verdict->skip.ne(0), 1));
+  }
+
   if (with.formula == Formula::adamw || with.formula == Formula::adam) {
-    const Tensors steps(weights.size(), at::full({}, with.step, weights.front().options().dtype(at::kFloat)));
+    const Tensors steps(weights.size(), counts.of(with.step, weights.front().device()));
     if (with.formula == Formula::adamw) {
       at::_fused_adamw_(weights, gradients, first, second, {}, steps, with.lr, with.beta1, with.beta2,
-                        with.weight_decay, with.eps, /*amsgrad=*/false, /*maximize=*/false);
+                        with.weight_decay, with.eps, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
     } else {
       at::_fused_adam_(weights, gradients, first, second, {}, steps, with.lr, with.beta1, with.beta2, with.weight_decay,
-                       with.eps, /*amsgrad=*/false, /*maximize=*/false);
+                       with.eps, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
     }
-  } else if (with.formula == Formula::sgd || with.formula == Formula::sgd_momentum ||
-             with.formula == Formula::sgd_nesterov) {
+  } else if (is_fused(with.formula)) {
     at::_fused_sgd_(weights, gradients, first, with.weight_decay, with.beta1, with.lr, /*dampening=*/0,
-                    with.formula == Formula::sgd_nesterov, /*maximize=*/false, /*is_first_step=*/false);
+                    with.formula == Formula::sgd_nesterov, /*maximize=*/false, /*is_first_step=*/false, divisor, skip);
   } else {
     normalised_step(launch);
   }
@@ -69,46 +106,75 @@ void run(const Launch& launch) {
 
 class AtenRule final : public ShardedRule {
  public:
-  using ShardedRule::ShardedRule;
+  AtenRule(RuleParts parts, Formula formula) : ShardedRule(std::move(parts), formula), formula_(formula) {}
 
-  at::Tensor sum_of_squares() const override { return sum_of_own_squares(parts_); }
+  at::Tensor sum_of_squares() const override { return norm_of_own_slices(parts_).to(at::kDouble).square(); }
+  bool takes_verdict() const override { return is_fused(formula_); }
+
+  void apply(const UpdatePlan& plan) override {
+    std::map<Kind, Launch> launches;
+    for (const Segment& stretch : joined_segments(plan)) {
+      Launch& launch = launches[kind_of(plan, stretch)];
+      launch.with = *plan.parameters[stretch.parameter];
+      launch.weights.push_back(parts_.weights.values().narrow(0, stretch.in_flat, stretch.length));
+      launch.gradients.push_back(parts_.gradients.narrow(0, stretch.in_flat, stretch.length));
+      for (size_t i = 0; i < moments_.size(); ++i)
+        (i == 0 ? launch.first : launch.second).push_back(moments_[i].narrow(0, stretch.in_shard, stretch.length));
+    }
+    for (const auto& [kind, launch] : launches) run(launch, step_counts_, plan.verdict);
+    blend_own_slices(parts_, plan);
+    for (const at::Tensor& stretch : stretches_) parts_.communicator.start_all_gather(stretch);
+    parts_.communicator.finish_started();
+  }
 
  private:
-  void apply_to(size_t index, const UpdatePlan& plan) override {
-    const Bucket& bucket = parts_.weights.layout().buckets[index];
-    std::map<std::tuple<double, double, int64_t>, Launch> launches;
-    for (const Segment& segment : bucket.mine) {
-      const std::optional<Coefficients>& with = plan.parameters[segment.parameter];
-      if (!with) continue;
-      Launch& launch = launches[{with->lr, with->weight_decay, with->step}];
-      launch.with = *with;
-      launch.weights.push_back(parts_.weights.values().narrow(0, segment.in_flat, segment.length));
-      launch.gradients.push_back(parts_.gradients.narrow(0, segment.in_flat, segment.length));
-      for (size_t i = 0; i < moments_.size(); ++i) {
-        (i == 0 ? launch.first : launch.second).push_back(moments_[i].narrow(0, segment.in_shard, segment.length));
+  using Kind = std::tuple<double, double, int64_t>;
+
+  static Kind kind_of(const UpdatePlan& plan, const Segment& segment) {
+    const Coefficients& with = *plan.parameters[segment.parameter];
+    return {with.lr, with.weight_decay, with.step};
+  }
+
+  // Neighbours of one kind become one. The gaps between them hold zeros, which every formula leaves so.
+  std::vector<Segment> joined_segments(const UpdatePlan& plan) const {
+    std::vector<Segment> joined;
+    bool open = false;
+    for (const Bucket& bucket : parts_.weights.layout().buckets) {
+      for (const Segment& segment : bucket.mine) {
+        if (!plan.parameters[segment.parameter]) {
+          open = false;
+        } else if (std::exchange(open, true) && kind_of(plan, joined.back()) == kind_of(plan, segment) &&
+                   segment.in_flat - joined.back().in_flat == segment.in_shard - joined.back().in_shard) {
+          joined.back().length = segment.in_flat + segment.length - joined.back().in_flat;
+        } else {
+          joined.push_back(segment);
+        }
       }
     }
-    for (const auto& [key, launch] : launches) run(launch);
-    blend_own_slices(parts_, bucket, plan);
+    return joined;
   }
+
+  Formula formula_;
+  StepCounts step_counts_;
 };
 
 }  // namespace
 
 // The gaps between parameters hold zeros, so whole slices will do.
-at::Tensor sum_of_own_squares(const RuleParts& parts) {
-  Tensors slices;
-  for (const Bucket& bucket : parts.weights.layout().buckets)
-    slices.push_back(own_slice(parts, parts.gradients, bucket));
-  if (slices.empty()) return at::zeros({}, parts.gradients.options());
-  return at::stack(at::_foreach_norm(slices)).to(at::kDouble).square().sum();
+at::Tensor norm_of_own_slices(const RuleParts& parts) {
+  const Tensors slices = own_slices(parts, parts.gradients);
+  const at::Tensor norm = at::linalg_vector_norm(slices.front());
+  return slices.size() == 1 ? norm : norm.hypot(at::linalg_vector_norm(slices.back()));
 }
 
-void blend_own_slices(const RuleParts& parts, const Bucket& bucket, const UpdatePlan& plan) {
+void blend_own_slices(const RuleParts& parts, const UpdatePlan& plan) {
   if (!plan.average.defined()) return;
-  const at::Tensor weights = own_slice(parts, parts.weights.values(), bucket);
-  const at::Tensor average = plan.average.narrow(0, bucket.begin / parts.communicator.size(), weights.numel());
-  plan.average_decay == 0 ? average.copy_(weights) : average.lerp_(weights, 1 - plan.average_decay);
+  int64_t done = 0;
+  for (const at::Tensor& weights : own_slices(parts, parts.weights.values())) {
+    const at::Tensor average = plan.average.narrow(0, done, weights.numel()).view(weights.sizes());
+    plan.average_decay == 0 ? average.copy_(weights) : average.lerp_(weights, 1 - plan.average_decay);
+    done += weights.numel();
+  }
 }
 
 std::unique_ptr<Rule> make_aten_rule(RuleParts parts, Formula formula) {

@@ -1,4 +1,5 @@
 #include <ATen/ceil_div.h>
+#include <ATen/ops/_foreach_copy.h>
 
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/trainers/detail/buffer_sync.h>
@@ -6,6 +7,16 @@
 namespace lockstep::detail {
 
 namespace {
+
+// A GPU copies all tensors of one type in a launch.
+void copy_all(const std::vector<at::Tensor>& targets, const std::vector<at::Tensor>& sources) {
+  std::map<at::ScalarType, std::array<std::vector<at::Tensor>, 2>> by_type;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    by_type[sources[i].scalar_type()][0].push_back(targets[i].variable_data());
+    by_type[sources[i].scalar_type()][1].push_back(sources[i].variable_data());
+  }
+  for (const auto& [type, lists] : by_type) at::_foreach_copy_(lists[0], lists[1]);
+}
 
 at::Tensor as_bytes(const at::Tensor& tensor) { return tensor.detach().contiguous().view(-1).view(at::kByte); }
 
@@ -28,12 +39,10 @@ BufferSync::BufferSync(World& world, Communicator& communicator, const NamedTens
   remember();
 }
 
-void BufferSync::remember() {
-  for (size_t i = 0; i < buffers_.size(); ++i) places_[i].copy_(buffers_[i].detach());
-}
+void BufferSync::remember() { copy_all(places_, buffers_); }
 
 void BufferSync::restore() {
-  for (size_t i = 0; i < buffers_.size(); ++i) buffers_[i].variable_data().copy_(places_[i]);
+  copy_all(buffers_, places_);
   statistics_.forget();
 }
 
@@ -53,9 +62,13 @@ void BufferSync::broadcast() {
 void BufferSync::broadcast_without_loss() {
   const std::string changed = communicator_.rank() == 0 ? "" : first_changed();
   const auto index = static_cast<size_t>(std::ranges::find(names_, changed) - names_.begin());
-  const at::Tensor own = changed.empty() ? at::Tensor() : buffers_[index].detach().to(at::kDouble, false, true);
+  const at::Tensor own =
+      changed.empty() ? at::Tensor()
+                      : buffers_[index].detach().to(at::kCPU, buffers_[index].scalar_type(), false, /*copy=*/true);
   broadcast();
-  if (changed.empty() || at::allclose(own, places_[index].to(at::kDouble), 1e-4, 1e-6, /*equal_nan=*/true)) return;
+  if (changed.empty() ||
+      at::allclose(own.to(at::kDouble), places_[index].cpu().to(at::kDouble), 1e-4, 1e-6, /*equal_nan=*/true))
+    return;
   throw InputError("forward changes the buffer ", quote(changed), " differently on each rank, so all but rank 0's ",
                    "samples would be lost to it. Make the update with descend() or a Trainer, give --batch-size, and ",
                    "leave batch norm unsynced; or sum the change over the ranks in forward.");
@@ -64,7 +77,7 @@ void BufferSync::broadcast_without_loss() {
 void BufferSync::run_in_turn(const Update& update, const std::function<Loss(const MicroBatch&)>& forward,
                              const std::function<void(const Loss&, const MicroBatch&)>& backward) {
   const auto passes = std::llround(reduce(world_, static_cast<double>(update.micro_batches().size())));
-  // The optimizer's own communicator may be busy with the gradients of a rank that is done.
+  // Through the host, so that a rank knows when its turn has come.
   Communicator& host = host_communicator(world_);
   auto next = update.begin();
   for (int64_t first = 0; first < passes; first += world_.size()) {

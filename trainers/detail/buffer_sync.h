@@ -17,6 +17,8 @@ class BufferSync {
  public:
   BufferSync(World& world, Communicator& communicator, const NamedTensors& buffers);
 
+  bool empty() const { return buffers_.empty(); }
+
   /// Merges batch norm's running statistics, and gives every rank rank 0's buffers. Collective.
   void broadcast();
   /// The same, but throws if that loses what this rank's passes wrote.

@@ -44,10 +44,19 @@ class CpuRule final : public ShardedRule {
     return at::full({}, std::accumulate(sums.begin(), sums.end(), 0.0), at::kDouble);
   }
 
+  // Each bucket's all-gather travels while the next bucket is updated.
+  void apply(const UpdatePlan& plan) override {
+    for (size_t bucket = 0; bucket < stretches_.size(); ++bucket) {
+      apply_to(bucket, plan);
+      parts_.communicator.start_all_gather(stretches_[bucket]);
+    }
+    parts_.communicator.finish_started();
+  }
+
  private:
   static Real* data(const at::Tensor& tensor) { return static_cast<Real*>(tensor.data_ptr()); }
 
-  void apply_to(size_t bucket, const UpdatePlan& plan) override {
+  void apply_to(size_t bucket, const UpdatePlan& plan) {
     for_each_in_parallel(blocks_[bucket].size(), [&](size_t i) {
       const Segment& block = blocks_[bucket][i];
       const auto moment = [&](size_t which) {

@@ -51,12 +51,15 @@ bool for_each_batch(TrainerState& trainer, const DataPointer& data, const Evalua
   return true;
 }
 
+void require_rows(const at::Tensor& values, const MicroBatch& micro, const char* what) {
+  if (values.defined() && values.dim() > 0 && values.size(0) == micro.size()) return;
+  throw Error("the task's ", what, " need one row for each of the batch's ", counted(micro.size(), "sample"), ", but ",
+              values.defined() ? concat("have shape ", values.sizes()) : "there are none");
+}
+
 // On the CPU, in a type that all tools read, and safe from later writes by the model.
 at::Tensor portable(const at::Tensor& values, const MicroBatch& micro, const char* what) {
-  if (!values.defined() || values.dim() == 0 || values.size(0) != micro.size()) {
-    throw Error("the task's ", what, " need one row for each of the batch's ", counted(micro.size(), "sample"),
-                ", but ", values.defined() ? concat("have shape ", values.sizes()) : "there are none");
-  }
+  require_rows(values, micro, what);
   const at::ScalarType type = at::isReducedFloatingType(values.scalar_type()) ? at::kFloat : values.scalar_type();
   return values.detach().to(at::kCPU, type, /*non_blocking=*/false, /*copy=*/true);
 }
@@ -144,7 +147,9 @@ class Findings {
   void add(const MicroBatch& micro, const Evaluation& found) {
     if (found.loss.value.defined()) ledger_.add(found.loss, {});
     if (metrics_.empty() && !(keep_rows_ && found.predictions.defined())) return;
-    const at::Tensor predictions = portable(found.predictions, micro, "predictions");
+    require_rows(found.predictions, micro, "predictions");
+    const bool needs_copy = keep_rows_ || !std::ranges::all_of(metrics_, &Metric::tallies_in_place);
+    const at::Tensor predictions = needs_copy ? portable(found.predictions, micro, "predictions") : at::Tensor();
     if (keep_rows_) predictions_.add(micro.position, predictions);
     if (metrics_.empty() && !found.labels.defined()) return;
     const at::Tensor labels = portable(found.labels, micro, "labels");
@@ -156,7 +161,10 @@ class Findings {
       return;
     ++labelled_batches_;
     for (size_t i = 0; i < metrics_.size(); ++i) {
-      if (metrics_[i].tally) tallies_[i].add(metrics_[i].tally(predictions, labels));
+      const Metric& each = metrics_[i];
+      const Autocast off(found.predictions.device(), Precision::fp32);
+      if (each.tally)
+        tallies_[i].add(each.tally(each.tallies_in_place ? found.predictions.detach() : predictions, labels));
     }
   }
 

@@ -70,7 +70,7 @@ class Fit final : public Stateful {
   EarlyStopping early_stopping_;
   Checkpointer* checkpointer_ = nullptr;
   std::optional<Progress> progress_;
-  Stopwatch stopwatch_;
+  Stopwatch stopwatch_{world_.device()};
   Timer evaluation_timer_{.flag = Flag::evaluate};
   Timer checkpoint_timer_{.flag = Flag::save};
   std::optional<int64_t> resumed_from_;

@@ -1,3 +1,5 @@
+#include <ATen/ceil_div.h>
+
 #include <lockstep/collectives/detail/backend.h>
 #include <lockstep/trainers/detail/flat_weights.h>
 
@@ -12,6 +14,17 @@ Layout lay_out(const std::vector<Parameter>& parameters, int64_t bucket_bytes, c
 }
 
 }  // namespace
+
+int64_t usual_bucket_bytes(const std::vector<Parameter>& parameters, bool on_gpu) {
+  constexpr int64_t least = int64_t{8} << 20;
+  constexpr int64_t most = int64_t{256} << 20;
+  if (!on_gpu) return least;
+  int64_t bytes = 0;
+  for (const Parameter& parameter : parameters)
+    bytes += at::round_up(parameter.tensor().numel(), Layout::alignment) * parameter.tensor().element_size();
+  const int64_t buckets = std::max(std::clamp<int64_t>(bytes / least, 1, 4), at::ceil_div(bytes, most));
+  return at::round_up<int64_t>(at::ceil_div(bytes, buckets), sizeof(double));
+}
 
 FlatWeights::FlatWeights(Communicator& communicator, std::vector<Parameter> parameters, int64_t bucket_bytes,
                          Copies copies)

@@ -7,6 +7,9 @@
 
 namespace lockstep::detail {
 
+/// A GPU's launches cost more than the overlap that small buckets would bring.
+int64_t usual_bucket_bytes(const std::vector<Parameter>& parameters, bool on_gpu);
+
 /// The trained parameters, moved into one buffer.
 class FlatWeights {
  public:

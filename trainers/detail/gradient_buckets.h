@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <unordered_map>
 
@@ -11,7 +12,8 @@ namespace lockstep::detail {
 /// Buckets leave in one order on every rank: each as soon as it and those before it are full.
 class GradientBuckets {
  public:
-  GradientBuckets(Communicator& communicator, const FlatWeights& weights, Wire wire);
+  /// With `in_batches`, as suits a GPU, gradients wait to be copied to the buffer many at a time.
+  GradientBuckets(Communicator& communicator, const FlatWeights& weights, Wire wire, bool in_batches);
   ~GradientBuckets();
   GradientBuckets(const GradientBuckets&) = delete;
   GradientBuckets& operator=(const GradientBuckets&) = delete;
@@ -24,6 +26,10 @@ class GradientBuckets {
   };
   void backward(const at::Tensor& loss, const Pass& pass);
 
+  /// Takes a share of a parameter's gradient in any type, ahead of autograd's own report. It may outlive this object,
+  /// and returns false unless `backward` is running.
+  using Intake = std::function<bool(size_t parameter, const at::Tensor& gradient)>;
+  Intake intake() const;
   /// Sends the rest and waits. Then this rank's slices of values() hold the sums over all ranks.
   void reduce();
   const at::Tensor& values() const { return values_; }
@@ -41,16 +47,28 @@ class GradientBuckets {
     at::Tensor gradient;
     bool written = false;  // Otherwise it holds what the last update left.
     bool touched = false;
-    bool lent = false;   // Autograd may be computing the gradient right there.
+    bool lent = false;  // Autograd may be computing the gradient right there.
+    bool queued = false;
     size_t awaited = 0;  // Leaves that have yet to report in this pass.
   };
 
   void receive(size_t parameter, const at::Tensor& gradient);
+  void add(Slot& slot, const at::Tensor& gradient);
+  void copy_queued();
   void send_next();
 
   Communicator& communicator_;
   const FlatWeights& weights_;
   Wire wire_;
+  bool in_batches_;
+  struct Queued {
+    std::vector<at::Tensor> places;
+    std::vector<at::Tensor> gradients;
+  };
+  std::map<std::pair<bool, at::ScalarType>, Queued> queued_;  // By whether they are added, and by their type.
+  size_t queued_bytes_ = 0;
+  at::Tensor seed_;  // Of the last backward pass.
+  int64_t seed_version_ = 0;
   at::Tensor values_;
   std::vector<Slot> slots_;
   std::vector<at::Tensor> stretches_;

@@ -5,11 +5,7 @@
 #include <lockstep/trainers/detail/layout.h>
 
 namespace lockstep::detail {
-namespace {
-
-constexpr int64_t alignment = 16;
-
-}  // namespace
+namespace {}  // namespace
 
 Layout::Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int rank, int ranks)
     : offsets(parameter_sizes.size()) {
@@ -18,8 +14,12 @@ Layout::Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_eleme
     total = at::round_up(total + parameter_sizes[parameter], alignment);
   }
   total = at::round_up(total, alignment * ranks);
-  shard = total / ranks;
   const int64_t bucket_length = at::round_up(std::max<int64_t>(bucket_elements, 1), alignment * ranks);
+  // A last bucket that is short only by that rounding is filled up, so that one view covers a rank's slices.
+  if (const int64_t even = at::round_up(total, bucket_length);
+      even - total < alignment * ranks * (even / bucket_length))
+    total = even;
+  shard = total / ranks;
   for (int64_t begin = 0; begin < total; begin += bucket_length) {
     buckets.push_back({.begin = begin, .length = std::min(bucket_length, total - begin)});
   }

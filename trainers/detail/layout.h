@@ -26,6 +26,7 @@ struct Bucket {
 /// line of its own. Buckets are of one size and cut through parameters. Rank r owns the r-th slice of each, and a
 /// rank's slices, end to end, are its shard.
 struct Layout {
+  static constexpr int64_t alignment = 16;
   Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int rank, int ranks);
 
   std::vector<int64_t> offsets;

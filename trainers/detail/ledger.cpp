@@ -3,6 +3,7 @@
 #include <set>
 
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/detail/activity.h>
 #include <lockstep/trainers/detail/exact_sum.h>
 #include <lockstep/trainers/detail/ledger.h>
 
@@ -19,20 +20,31 @@ at::Tensor as_scalar(const std::string& name, const at::Tensor& loss) {
 
 }  // namespace
 
-std::vector<double> read_back(const std::vector<at::Tensor>& scalars, Communicator& device) {
-  std::vector<double> values;
-  values.reserve(scalars.size());
-  if (device.device().is_cpu() || scalars.empty()) {
-    for (const at::Tensor& scalar : scalars) values.push_back(scalar.item<double>());
-    return values;
+ReadBack::ReadBack(const std::vector<at::Tensor>& scalars, Communicator& device)
+    : device_(device), on_host_(start_copies(scalars)), copied_(current_stream(device.device())) {}
+
+std::vector<at::Tensor> ReadBack::start_copies(std::vector<at::Tensor> scalars) {
+  for (at::Tensor& scalar : scalars) {
+    if (!scalar.is_cpu()) scalar = scalar.to(at::kCPU, scalar.scalar_type(), /*non_blocking=*/true);
   }
-  std::vector<at::Tensor> uniform;
-  uniform.reserve(scalars.size());
-  for (const at::Tensor& scalar : scalars) uniform.push_back(scalar.reshape({}).to(device.device(), at::kDouble));
-  const at::Tensor host = at::stack(uniform).to(at::kCPU, at::kDouble, /*non_blocking=*/true);
-  device.synchronize();
-  values.assign(host.const_data_ptr<double>(), host.const_data_ptr<double>() + host.numel());
+  return scalars;
+}
+
+std::vector<double> ReadBack::wait() const {
+  if (!device_.device().is_cpu()) {
+    const InCollective activity("waiting for the device");
+    device_.size() == 1 ? copied_.wait() : device_.synchronize();
+  }
+  std::vector<double> values;
+  values.reserve(on_host_.size());
+  for (const at::Tensor& scalar : on_host_) values.push_back(scalar.item<double>());
   return values;
+}
+
+std::vector<at::Tensor> Ledger::losses() const {
+  std::vector<at::Tensor> all;
+  for (const Entry& entry : entries_) all.push_back(entry.losses.at("loss"));
+  return all;
 }
 
 void Ledger::add(const Loss& loss, std::span<const int64_t> rows) {

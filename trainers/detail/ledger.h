@@ -4,12 +4,27 @@
 
 #include <lockstep/collectives/communicator.h>
 #include <lockstep/io/record.h>
+#include <lockstep/runtime/detail/streams.h>
 #include <lockstep/trainers/loss.h>
 
 namespace lockstep::detail {
 
-/// Scalars as numbers, with one wait for the device however many there are.
-std::vector<double> read_back(const std::vector<at::Tensor>& scalars, Communicator& device);
+/// Scalars on their way to the host, for one wait however many there are.
+class ReadBack {
+ public:
+  ReadBack(const std::vector<at::Tensor>& scalars, Communicator& device);
+
+  /// A rank that is alone does not wait for what was queued after these, and so stays ahead of its GPU. With others
+  /// it waits for all, since only here would the watchdog see that one of them has frozen.
+  std::vector<double> wait() const;
+
+ private:
+  static std::vector<at::Tensor> start_copies(std::vector<at::Tensor> scalars);
+
+  Communicator& device_;
+  std::vector<at::Tensor> on_host_;
+  StreamPoint copied_;
+};
 
 /// Collects the losses of this rank's micro-batches, and turns them into weighted means over all ranks.
 ///
@@ -19,6 +34,8 @@ class Ledger {
  public:
   void add(const Loss& loss, std::span<const int64_t> rows);
 
+  /// Each micro-batch's `loss`, without its parts.
+  std::vector<at::Tensor> losses() const;
   /// The scalars to read back, and then their values in the same order.
   std::vector<at::Tensor> scalars() const;
   void resolve(std::span<const double> values);

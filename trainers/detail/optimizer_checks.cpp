@@ -56,7 +56,7 @@ void validate(const OptimizerOptions& options) {
   require_at_least(0, options.momentum, "--momentum");
   require_at_least(0, options.clip, "--clip");
   require_at_least(1e-30, options.eps, "--eps");
-  require_at_least(1, static_cast<double>(options.bucket_bytes), "--bucket-size");
+  require_at_least(1, static_cast<double>(options.bucket_bytes.value_or(1)), "--bucket-size");
   require_fraction(options.beta1, "--beta1");
   require_fraction(options.beta2, "--beta2");
   for (const ParameterGroup& group : options.groups) {
@@ -87,7 +87,7 @@ void validate(const OptimizerOptions& options, const std::vector<Parameter>& tra
   constexpr int64_t most_buckets = 16384;
   int64_t bytes = 0;
   for (const Parameter& parameter : trained) bytes += static_cast<int64_t>(parameter.tensor().nbytes());
-  if (const int64_t least = bytes / most_buckets; options.bucket_bytes < least) {
+  if (const int64_t least = bytes / most_buckets; options.bucket_bytes.value_or(least) < least) {
     throw InputError("--bucket-size would cut ", readable_bytes(static_cast<double>(bytes)), " of gradients into more ",
                      "than ", with_commas(most_buckets), " buckets. Make it at least ", (least / 1024) + 1, "KB.");
   }

@@ -47,11 +47,9 @@ Coefficients constant_coefficients(const OptimizerOptions& options) {
   return with;
 }
 
-std::unique_ptr<Rule> make_rule(const RuleParts& parts, const OptimizerOptions& options) {
+std::unique_ptr<Rule> make_rule(const RuleParts& parts, const OptimizerOptions& options, bool for_gpu) {
   if (options.torch_optimizer) return make_torch_rule(parts, options);
-  // The variable lets CPU tests cover what GPUs run.
-  const bool with_aten = parts.gradients.is_cuda() || std::getenv("LOCKSTEP_TEST_ATEN_RULE") != nullptr;
-  return (with_aten ? make_aten_rule : make_cpu_rule)(parts, constant_coefficients(options).formula);
+  return (for_gpu ? make_aten_rule : make_cpu_rule)(parts, constant_coefficients(options).formula);
 }
 
 ShardedRule::ShardedRule(RuleParts parts, Formula formula)
@@ -60,15 +58,6 @@ ShardedRule::ShardedRule(RuleParts parts, Formula formula)
   for (const Bucket& bucket : parts_.weights.layout().buckets) {
     stretches_.push_back(parts_.weights.values().narrow(0, bucket.begin, bucket.length));
   }
-}
-
-// Each bucket's all-gather travels while the next bucket is updated.
-void ShardedRule::apply(const UpdatePlan& plan) {
-  for (size_t bucket = 0; bucket < stretches_.size(); ++bucket) {
-    apply_to(bucket, plan);
-    parts_.communicator.start_all_gather(stretches_[bucket]);
-  }
-  parts_.communicator.finish_started();
 }
 
 void ShardedRule::save(StateWriter& state) const {

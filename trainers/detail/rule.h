@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <lockstep/trainers/detail/cpu_kernels.h>
+#include <lockstep/trainers/detail/device_verdict.h>
 #include <lockstep/trainers/detail/flat_weights.h>
 
 namespace lockstep::detail {
@@ -13,6 +14,8 @@ struct UpdatePlan {
   /// For each parameter; nothing for one that is left alone.
   std::vector<std::optional<Coefficients>> parameters;
   double gradient_scale = 1;
+  /// In place of that scale, for a rule that takes one.
+  std::optional<Verdict> verdict;
   /// The schedule, as a function of a group's own rate.
   std::function<double(double)> scheduled;
   /// If the averaged weights move in this update: this rank's shard of them, and their decay.
@@ -25,6 +28,8 @@ class Rule : public Stateful {
  public:
   /// Of this rank's slices, as a scalar on the device.
   virtual at::Tensor sum_of_squares() const = 0;
+  /// Whether `apply` can follow a verdict on the device.
+  virtual bool takes_verdict() const { return false; }
   /// The learning rate, if the rule came with one.
   virtual std::optional<double> own_rate() const { return std::nullopt; }
   /// Leaves every rank with the whole new weights.
@@ -42,25 +47,22 @@ class ShardedRule : public Rule {
  public:
   ShardedRule(RuleParts parts, Formula formula);
 
-  void apply(const UpdatePlan& plan) final;
   void save(StateWriter& state) const final;
   void load(StateReader& state) final;
 
  protected:
-  virtual void apply_to(size_t bucket, const UpdatePlan& plan) = 0;
-
   RuleParts parts_;
   std::vector<at::Tensor> moments_;
+  std::vector<at::Tensor> stretches_;  // Each bucket's weights.
 
  private:
   std::vector<std::string> moment_names_;
-  std::vector<at::Tensor> stretches_;
 };
 
 /// Those that no update changes, with PyTorch's defaults.
 Coefficients constant_coefficients(const OptimizerOptions& options);
 /// Whichever of the next three suits the options and the device.
-std::unique_ptr<Rule> make_rule(const RuleParts& parts, const OptimizerOptions& options);
+std::unique_ptr<Rule> make_rule(const RuleParts& parts, const OptimizerOptions& options, bool for_gpu);
 
 /// The fused pass of cpu_kernels.h.
 std::unique_ptr<Rule> make_cpu_rule(RuleParts parts, Formula formula);
@@ -69,7 +71,7 @@ std::unique_ptr<Rule> make_aten_rule(RuleParts parts, Formula formula);
 std::unique_ptr<Rule> make_torch_rule(RuleParts parts, const OptimizerOptions& options);
 
 /// With ATen's operators, for the last two.
-at::Tensor sum_of_own_squares(const RuleParts& parts);
-void blend_own_slices(const RuleParts& parts, const Bucket& bucket, const UpdatePlan& plan);
+at::Tensor norm_of_own_slices(const RuleParts& parts);
+void blend_own_slices(const RuleParts& parts, const UpdatePlan& plan);
 
 }  // namespace lockstep::detail

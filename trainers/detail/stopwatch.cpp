@@ -12,6 +12,8 @@
 namespace lockstep::detail {
 namespace {
 
+size_t index(Phase phase) { return static_cast<size_t>(phase); }
+
 double quantile(std::vector<float> values, int64_t one_in) {
   if (values.empty()) return NAN;
   const auto place = values.begin() + (std::ssize(values) / one_in);
@@ -26,6 +28,7 @@ double median(std::vector<float> values) { return quantile(std::move(values), 2)
 void Stopwatch::start_update() {
   started_ = now_seconds();
   before_ = seconds_in_phases();
+  if (device_clock_) device_clock_->start_update();
 }
 
 double Stopwatch::end_update(const Update& update) {
@@ -36,14 +39,26 @@ double Stopwatch::end_update(const Update& update) {
   lap_samples_ += static_cast<double>(update.samples);
   double own_samples = 0;
   for (const MicroBatch& micro : update.micro_batches()) own_samples += static_cast<double>(micro.size());
-  const PhaseSeconds after = seconds_in_phases();
-  for (size_t phase = 0; phase < update_phases; ++phase)
-    phases_[phase].push_back(static_cast<float>(after[phase] - before_[phase]));
-  double worked = seconds;
-  for (const Phase shared : {Phase::waiting, Phase::optimizer}) worked -= phases_[static_cast<size_t>(shared)].back();
-  if (own_samples > 0)
-    work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(own_samples)});
+  PhaseSeconds spent = seconds_in_phases();
+  std::ranges::transform(spent, before_, spent.begin(), std::minus{});
+  for (const Phase phase : {Phase::data, Phase::waiting})
+    phases_[index(phase)].push_back(static_cast<float>(spent[index(phase)]));
+  if (!device_clock_) {
+    add_work(spent, seconds - spent[index(Phase::waiting)] - spent[index(Phase::optimizer)], own_samples);
+    return seconds;
+  }
+  device_clock_->end_update(own_samples);
+  while (const auto timed = device_clock_->take()) {
+    add_work(timed->seconds, timed->seconds[index(Phase::forward)] + timed->seconds[index(Phase::backward)],
+             timed->samples);
+  }
   return seconds;
+}
+
+void Stopwatch::add_work(const PhaseSeconds& seconds, double worked, double samples) {
+  for (const Phase phase : {Phase::forward, Phase::backward, Phase::optimizer})
+    phases_[index(phase)].push_back(static_cast<float>(seconds[index(phase)]));
+  if (samples > 0) work_.push_back({.seconds = static_cast<float>(worked), .samples = static_cast<float>(samples)});
 }
 
 std::optional<double> Stopwatch::lap() {

@@ -7,12 +7,17 @@
 #include <lockstep/io/update.h>
 #include <lockstep/runtime/detail/timeline.h>
 #include <lockstep/runtime/world.h>
+#include <lockstep/trainers/detail/device_clock.h>
 
 namespace lockstep::detail {
 
 /// The timings of a run, for its summary.
 class Stopwatch {
  public:
+  explicit Stopwatch(c10::Device device) {
+    if (!device.is_cpu()) device_clock_.emplace(device);
+  }
+
   void start_update();
   /// Returns its seconds.
   double end_update(const Update& update);
@@ -37,6 +42,9 @@ class Stopwatch {
     float samples = 0;
   };
 
+  void add_work(const PhaseSeconds& seconds, double worked, double samples);
+
+  std::optional<DeviceClock> device_clock_;
   double started_ = 0;
   double lap_seconds_ = 0;
   double lap_samples_ = 0;

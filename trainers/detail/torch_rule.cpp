@@ -19,7 +19,7 @@ class TorchRule final : public Rule {
     for (const auto& group : optimizer_->param_groups()) rates_.push_back(group.options().get_lr());
   }
 
-  at::Tensor sum_of_squares() const override { return sum_of_own_squares(parts_); }
+  at::Tensor sum_of_squares() const override { return norm_of_own_slices(parts_).to(at::kDouble).square(); }
 
   std::optional<double> own_rate() const override { return rates_.at(0); }
 
@@ -39,7 +39,7 @@ class TorchRule final : public Rule {
       optimizer_->param_groups()[i].options().set_lr(plan.scheduled(rates_[i]));
     optimizer_->step();
     for (const Parameter& parameter : weights.parameters()) parameter.tensor().mutable_grad().reset();
-    for (const Bucket& bucket : weights.layout().buckets) blend_own_slices(parts_, bucket, plan);
+    blend_own_slices(parts_, plan);
   }
 
   void save(StateWriter& state) const override {

@@ -23,6 +23,7 @@ struct Cases {
     multilabel = scores.sizes() == labels.sizes() && scores.dim() == 2 && scores.size(1) > 1;
     if (multilabel) {
       keep(labels.ne(ignored_label).any(1));
+      labels = labels.to(scores.device());
       return;
     }
     if (scores.numel() == labels.numel()) scores = at::stack({at::zeros(scores.sizes(), scores.options()), scores}, -1);
@@ -36,6 +37,7 @@ struct Cases {
     if ((labels.lt(0) | labels.ge(classes())).any().item<bool>()) {
       throw Error("a label is outside the ", classes(), " classes that are scored");
     }
+    labels = labels.to(scores.device());
   }
 
   int64_t classes() const { return scores.size(1); }
@@ -43,7 +45,7 @@ struct Cases {
   void keep(const at::Tensor& wanted) {
     if (wanted.all().item<bool>()) return;
     const at::Tensor rows = wanted.nonzero().view(-1);
-    scores = scores.index_select(0, rows);
+    scores = scores.index_select(0, rows.to(scores.device()));
     labels = labels.index_select(0, rows);
   }
 };
@@ -76,6 +78,13 @@ Tally count(const at::Tensor& predictions, const at::Tensor& labels) {
   Tally tally = to_vector(counts);
   tally.insert(tally.begin(), {total, right.sum().item<double>(), all.multilabel ? total : 0});
   return tally;
+}
+
+// The header alone, whose size does not depend on the classes.
+Tally count_right(const at::Tensor& predictions, const at::Tensor& labels) {
+  const Cases all(predictions, labels);
+  if (all.multilabel) return count(predictions, labels);
+  return {static_cast<double>(all.labels.size(0)), all.scores.argmax(1).eq(all.labels).sum().item<double>()};
 }
 
 std::vector<Counts> classes_of(const Tally& tally) {
@@ -129,7 +138,12 @@ double matthews(const Tally& tally) {
 Tally surprise(const at::Tensor& predictions, const at::Tensor& labels) {
   const Cases all(predictions, labels);
   if (all.multilabel) throw InputError("perplexity is for one label a sample. Choose another metric.");
-  const at::Tensor picked = all.scores.log_softmax(1, at::kDouble).gather(1, all.labels.unsqueeze(1));
+  // In pieces, as all the scores of a language model in fp64 would be several times its other memory.
+  const int64_t rows = std::max<int64_t>(1, (int64_t{1} << 25) / all.classes());
+  std::vector<at::Tensor> pieces = all.scores.split(rows);
+  const std::vector<at::Tensor> wanted = all.labels.unsqueeze(1).split(rows);
+  for (size_t i = 0; i < pieces.size(); ++i) pieces[i] = pieces[i].log_softmax(1, at::kDouble).gather(1, wanted[i]);
+  const at::Tensor picked = at::cat(pieces);
   return {-picked.sum().item<double>(), static_cast<double>(picked.numel())};
 }
 
@@ -189,7 +203,7 @@ std::vector<Metric> classification_metrics() {
   std::vector<Metric> metrics{
       {.name = "accuracy",
        .direction = higher,
-       .tally = count,
+       .tally = count_right,
        .finish = [](const Tally& total) { return total[all_right] / total[cases]; }},
       {.name = "mcc", .direction = higher, .tally = count, .finish = matthews},
       {.name = "roc_auc", .direction = higher, .compute = over_classes<area_under_roc>},

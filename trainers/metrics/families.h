@@ -10,7 +10,7 @@ std::vector<Metric> regression_metrics();
 std::vector<Metric> ranking_metrics(int64_t k);
 
 inline std::vector<double> to_vector(const at::Tensor& tensor) {
-  const at::Tensor plain = tensor.to(at::kDouble).contiguous();
+  const at::Tensor plain = tensor.cpu().to(at::kDouble).contiguous();
   return {plain.const_data_ptr<double>(), plain.const_data_ptr<double>() + plain.numel()};
 }
 

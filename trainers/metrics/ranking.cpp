@@ -37,18 +37,33 @@ std::set<int64_t> positives_of(const at::Tensor& labels, bool marks, int64_t ite
   return positives;
 }
 
-Ties ties_of(std::vector<double> scores, const std::set<int64_t>& positives) {
-  std::ranges::replace_if(
-      scores, [](double score) { return std::isnan(score); }, std::numeric_limits<double>::lowest());
-  std::map<double, int64_t, std::greater<>> positives_at;
-  for (const int64_t item : positives) ++positives_at[scores[static_cast<size_t>(item)]];
-  Ties ties;
-  for (const auto& entry : positives_at) {
-    const int64_t ahead = std::ranges::count_if(scores, [&](double other) { return other > entry.first; });
-    ties.push_back(
-        {.ahead = entry.first == -std::numeric_limits<double>::infinity() ? std::numeric_limits<int32_t>::max() : ahead,
-         .items = std::ranges::count(scores, entry.first),
-         .positives = entry.second});
+// Counted where the scores are, so that only three numbers for each positive reach the host.
+std::vector<Ties> ties_of(const at::Tensor& predictions, const std::vector<std::set<int64_t>>& positives) {
+  constexpr double never = -std::numeric_limits<double>::infinity();
+  const at::Tensor scores = predictions.to(predictions.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
+  const double lowest = scores.scalar_type() == at::kDouble ? std::numeric_limits<double>::lowest()
+                                                            : double{std::numeric_limits<float>::lowest()};
+  const at::Tensor ordered = scores.nan_to_num(lowest, -never, never);
+  std::vector<at::Tensor> counts;
+  for (size_t row = 0; row < positives.size(); ++row) {
+    const at::Tensor all = ordered[static_cast<int64_t>(row)];
+    for (const int64_t item : positives[row])
+      counts.insert(counts.end(), {all[item].to(at::kDouble), all.gt(all[item]).sum(at::kDouble),
+                                   all.eq(all[item]).sum(at::kDouble)});
+  }
+  const std::vector<double> numbers = counts.empty() ? std::vector<double>() : to_vector(at::stack(counts));
+
+  std::vector<Ties> ties;
+  auto next = numbers.begin();
+  for (const std::set<int64_t>& of_row : positives) {
+    std::map<int64_t, Tie> by_place;
+    for (size_t i = 0; i < of_row.size(); ++i, next += 3) {
+      const int64_t ahead = next[0] == never ? std::numeric_limits<int32_t>::max() : std::llround(next[1]);
+      Tie& tie = by_place.try_emplace(ahead, Tie{.ahead = ahead, .items = std::llround(next[2])}).first->second;
+      ++tie.positives;
+    }
+    Ties& found = ties.emplace_back();
+    for (const auto& [ahead, tie] : by_place) found.push_back(tie);
   }
   return ties;
 }
@@ -110,11 +125,13 @@ Metric ranking(const char* name, int64_t k, double (*score)(const Ties&, int64_t
       throw Error("ranking needs scores of samples by items, but got ", predictions.sizes(), " with labels ",
                   labels.sizes());
     }
+    std::vector<std::set<int64_t>> positives;
+    for (int64_t row = 0; row < predictions.size(0); ++row)
+      positives.push_back(positives_of(labels[row], marks, predictions.size(1)));
     Metric::Tally sum_and_count(2);
-    for (int64_t row = 0; row < predictions.size(0); ++row) {
-      const std::set<int64_t> positives = positives_of(labels[row], marks, predictions.size(1));
-      if (positives.empty()) continue;
-      sum_and_count[0] += score(ties_of(to_vector(predictions[row]), positives), k);
+    for (const Ties& ties : ties_of(predictions, positives)) {
+      if (ties.empty()) continue;
+      sum_and_count[0] += score(ties, k);
       ++sum_and_count[1];
     }
     return sum_and_count;

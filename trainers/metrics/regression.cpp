@@ -19,7 +19,8 @@ std::pair<at::Tensor, at::Tensor> as_columns(const at::Tensor& predictions, cons
     throw Error("predictions of shape ", predictions.sizes(), " do not fit labels of shape ", labels.sizes());
   }
   const int64_t targets = labels.dim() > 1 ? labels.size(-1) : 1;
-  return {predictions.to(at::kDouble).reshape({-1, targets}), labels.to(at::kDouble).reshape({-1, targets})};
+  return {predictions.to(at::kDouble).reshape({-1, targets}),
+          labels.to(predictions.device(), at::kDouble).reshape({-1, targets})};
 }
 
 // For each target: the sum of its errors to that power, and their count.
