@@ -13,7 +13,7 @@
 #include <lockstep/io/checkpointer.h>
 #include <lockstep/io/loader.h>
 #include <lockstep/models/supervised_task.h>
-#include <lockstep/runtime/detail/activity.h>
+#include <lockstep/runtime/activity.h>
 
 namespace {
 

@@ -9,7 +9,7 @@
 #include <lockstep/io/loader.h>
 #include <lockstep/models/supervised_task.h>
 #include <lockstep/models/wiring.h>
-#include <lockstep/runtime/detail/timeline.h>
+#include <lockstep/runtime/timeline.h>
 
 #include "gpt.h"
 #include "orders.h"

@@ -1,27 +1,4 @@
-lockstep_layer(PRECOMPILE tensor SOURCES
-  ancestry.cpp
-  arguments.cpp
-  config_file.cpp
-  data_flags.cpp
-  doctor.cpp
-  inspect.cpp
-  memory_check.cpp
-  model_choice.cpp
-  option_table.cpp
-  options.cpp
-  predict.cpp
-  prediction_table.cpp
-  task_kind.cpp
-  train.cpp
-  translate.cpp
-  report/chart.cpp
-  report/command.cpp
-  report/confusion_matrix.cpp
-  report/curves.cpp
-  report/html.cpp
-  report/page.cpp
-  report/tables.cpp
-  report/time_by_rank.cpp)
+lockstep_layer(FOLDERS options setup report commands)
 lockstep_embed(lockstep_cli lockstep::cli::style_sheet lockstep/cli/report/page.h report/style.css)
 find_package(Boost 1.71 CONFIG REQUIRED COMPONENTS program_options)
 target_link_libraries(lockstep_cli PUBLIC lockstep::lockstep PRIVATE Boost::program_options yaml-cpp::yaml-cpp)

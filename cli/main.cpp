@@ -1,10 +1,10 @@
-#include <lockstep/cli/arguments.h>
-#include <lockstep/cli/config_file.h>
-#include <lockstep/cli/doctor.h>
-#include <lockstep/cli/inspect.h>
-#include <lockstep/cli/predict.h>
-#include <lockstep/cli/report/command.h>
-#include <lockstep/cli/train.h>
+#include <lockstep/cli/commands/doctor.h>
+#include <lockstep/cli/commands/inspect.h>
+#include <lockstep/cli/commands/predict.h>
+#include <lockstep/cli/commands/report.h>
+#include <lockstep/cli/commands/train.h>
+#include <lockstep/cli/options/arguments.h>
+#include <lockstep/cli/options/config_file.h>
 #include <lockstep/io/inspection.h>
 #include <lockstep/runtime/signals.h>
 #include <lockstep/runtime/world.h>
@@ -38,6 +38,7 @@ void dispatch(const std::string& program, const std::vector<std::string>& words)
 }  // namespace
 
 int main(int argc, char** argv) {
+  const OptionSpelling flags(cli::as_flag);
   return run([&] {
     dispatch(argv[0], {argv + 1, argv + argc});
     return exit_code::finished;

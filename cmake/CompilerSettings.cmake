@@ -26,6 +26,8 @@ endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -pthread
                     -fPIC -fno-semantic-interposition $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+# In a unity build GCC takes every source for a header, where a type from an unnamed namespace would be a fault.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these falsely inside std::string.
   add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)

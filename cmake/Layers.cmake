@@ -2,16 +2,29 @@
 
 # Makes the current folder the target lockstep_<folder>. Its headers become <lockstep/<folder>/...> only for the
 # targets that link it, so an include against the order of the layers does not compile.
+#
+# FOLDERS are its parts, each of which may use only those before it; scripts/check_layout.py reads that list. All their
+# sources are built, but for those under EXCEPT.
 function(lockstep_layer)
-  cmake_parse_arguments(layer "" "PRECOMPILE" "SOURCES" ${ARGN})
-  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
-  set(include_root ${PROJECT_BINARY_DIR}/include/${folder})
+  cmake_parse_arguments(layer "" "" "FOLDERS;EXCEPT" ${ARGN})
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME name)
+  set(include_root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${include_root}/lockstep)
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/lockstep/${folder} SYMBOLIC)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/lockstep/${name} SYMBOLIC)
 
-  add_library(lockstep_${folder} STATIC ${layer_SOURCES})
-  target_include_directories(lockstep_${folder} PUBLIC ${include_root})
-  lockstep_precompile(lockstep_${folder} ${layer_PRECOMPILE})
+  add_library(lockstep_${name} STATIC)
+  foreach(folder ${layer_FOLDERS})
+    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
+    list(REMOVE_ITEM sources "" ${layer_EXCEPT})
+    target_sources(lockstep_${name} PRIVATE ${sources})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  # Most of the compiler's time for a file goes to the templates of LibTorch and the standard library, which a
+  # folder's files then share.
+  set_target_properties(lockstep_${name} PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_MODE GROUP)
+  target_include_directories(lockstep_${name} PUBLIC ${include_root})
+  lockstep_precompile(lockstep_${name} tensor)
 endfunction()
 
 # One shared library of all the given layers. A program that links it needs LibTorch and nothing else, and cannot

@@ -12,10 +12,9 @@ namespace lockstep {
 namespace detail {
 class Backend;
 struct Operation;
+/// "NCCL 2.28.9", or "no NCCL".
+std::string nccl_version();
 }  // namespace detail
-
-/// Whether a buffer from Communicator::allocate is a rank's own or, where the back end can, one for the node.
-enum class Copies : uint8_t { per_rank, per_node };
 
 /// Moves tensors between all ranks. Every call, the constructor included, is collective: all ranks make it in the
 /// same order with the same sizes, or get an error that says how they differ. Every rank gets the same bits.
@@ -50,10 +49,10 @@ class Communicator {
 
   /// A flat buffer of zeros for the `start_` calls. In shared memory, peers read it where it lies.
   at::Tensor allocate(int64_t elements, at::ScalarType type, Copies copies = Copies::per_rank);
-  /// Begin a sum, or an all-gather, in place on a stretch of an allocated buffer, while the caller computes on.
-  /// To save a round trip, these two trust the ranks to pass the same stretch.
-  void start_reduce_scatter(const at::Tensor& stretch, Wire wire = Wire::exact);
-  void start_all_gather(const at::Tensor& stretch);
+  /// Begin a sum, or an all-gather, in place on a range of an allocated buffer, while the caller computes on.
+  /// To save a round trip, these two trust the ranks to pass the same range.
+  void start_reduce_scatter(const at::Tensor& range, Wire wire = Wire::exact);
+  void start_all_gather(const at::Tensor& range);
   /// Completes all that was started. On a GPU it orders the current stream after them, and does not block.
   void finish_started();
   /// Waits for the device's current stream, and throws if NCCL fails meanwhile. Not collective.
@@ -65,7 +64,7 @@ class Communicator {
   void check(const detail::Operation& operation) const;
   void run(const detail::Operation& operation);
   void start(const detail::Operation& operation);
-  at::Tensor own_part(const at::Tensor& stretch) const;
+  at::Tensor own_part(const at::Tensor& range) const;
 
   World& world_;
   c10::Device device_;

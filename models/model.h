@@ -15,6 +15,19 @@ class Module;
 
 namespace lockstep {
 
+/// A batch, and what is wanted of it. A model may ignore all but the batch.
+struct ModelRequest : Batch {
+  ModelRequest(Batch batch) : Batch(std::move(batch)) {}  // NOLINT(google-explicit-constructor): it asks for all.
+
+  /// The same fields on the CPU, if they are at hand.
+  Batch on_host;
+  /// Without it, a model that returns its own loss need not return scores.
+  bool wants_scores = true;
+  /// If defined, the only tokens worth scoring, by their places in the flattened batch. A model that heeds it returns
+  /// a row of scores for each.
+  at::Tensor scored_places;
+};
+
 struct ModelOutput {
   /// Logits or predicted values. The task makes its loss of them, unless there is a `loss`.
   at::Tensor scores;
@@ -32,7 +45,7 @@ struct ModelOutput {
 /// A module, and how to run it on a batch.
 struct Model {
   std::shared_ptr<torch::nn::Module> module;
-  std::function<ModelOutput(const Batch&)> forward;
+  std::function<ModelOutput(const ModelRequest&)> forward;
   /// Whether it is known never to write to its weights in forward, so that a node's ranks can share them.
   bool leaves_weights_alone = false;
   /// Its loss scores each token against the label of the next, as a causal language model of Transformers does.

@@ -15,6 +15,9 @@ Loss binary_cross_entropy(const at::Tensor& scores, const at::Tensor& targets);
 /// A target of NaN does not count.
 Loss squared_error(const at::Tensor& scores, const at::Tensor& targets);
 
+/// Asks for all of a model's results on `micro`.
+ModelRequest request_for(const MicroBatch& micro);
+
 /// Trains one model on batches with targets `y`. The loss is the model's own if it has one, and otherwise the
 /// objective's; the model's auxiliary loss is added to either.
 class SupervisedTask : public Task {

@@ -1,25 +1,8 @@
-lockstep_layer(PRECOMPILE tensor SOURCES
-  deadline.cpp
-  flags.cpp
-  log.cpp
-  memory.cpp
-  seeds.cpp
-  signals.cpp
-  text.cpp
-  world.cpp
-  detail/activity.cpp
-  detail/alarm.cpp
-  detail/job.cpp
-  detail/launcher.cpp
-  detail/mpi.cpp
-  detail/placement.cpp
-  detail/slurm.cpp
-  detail/stall_judge.cpp
-  detail/terminal.cpp
-  detail/timeline.cpp
-  detail/watchdog.cpp
-  detail/worker.cpp
-  $<IF:$<BOOL:${LOCKSTEP_WITH_CUDA}>,detail/gpus_cuda.cpp,detail/gpus_none.cpp>)
+set(other_gpus device/gpus_cuda.cpp)
+if(LOCKSTEP_WITH_CUDA)
+  set(other_gpus device/gpus_none.cpp)
+endif()
+lockstep_layer(FOLDERS diagnostics threads mpi device job watchdog world EXCEPT ${other_gpus})
 target_link_libraries(lockstep_runtime PUBLIC LibTorch::cpu Threads::Threads PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
 if(LOCKSTEP_WITH_CUDA)
   target_link_libraries(lockstep_runtime PRIVATE LibTorch::cuda CUDA::cudart)

@@ -14,8 +14,10 @@
 namespace lockstep {
 
 namespace detail {
+class Gpus;
+class MpiComm;
 struct WorldState;
-}
+}  // namespace detail
 
 enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
 
@@ -32,6 +34,8 @@ struct WorldOptions {
   Transport transport = Transport::automatic;
   /// How long a rank may keep the others waiting before the job is ended with its name. 0 is for ever.
   double stall_timeout_seconds = 600;
+  /// While the World lives, malloc keeps large blocks that are freed, so that the next update can use them at once.
+  bool keep_freed_memory = true;
 };
 
 /// This process as one rank of a job. Make one, at the top of `main`.
@@ -41,6 +45,8 @@ struct WorldOptions {
 class World {
  public:
   explicit World(const WorldOptions& options = {});
+  /// Internal: with another source of GPUs than CUDA.
+  World(const WorldOptions& options, const detail::Gpus* gpus);
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -56,7 +62,12 @@ class World {
   /// The host name of each rank.
   const std::vector<std::string>& hosts() const;
 
+  /// The node of each rank.
+  const std::vector<int>& node_of_rank() const;
+
+  const WorldOptions& options() const;
   c10::Device device() const;
+  bool has_gpu() const;
   int threads() const;
   /// The layer that Open MPI has chosen for messages, such as `ucx` or `ob1`; empty with another MPI.
   static std::string mpi_transport();
@@ -80,11 +91,33 @@ class World {
   /// The same, with each node's first rank going first.
   void local_main_first(const std::function<void()>& section) const;
 
-  /// Internal: for the library's other layers.
-  detail::WorldState& state() const { return *state_; }
+  /// Whether a CommunicatingForward lives.
+  bool forward_communicates() const;
+  /// Throws an InputError if the ranks cannot use that transport.
+  void require_possible(Transport transport) const;
+
+  /// Internal: the MPI communicators of all ranks and of this node's.
+  const detail::MpiComm& all_ranks() const;
+  const detail::MpiComm& node_ranks() const;
+  /// Internal: holds the communicator for CPU tensors, so that it ends before MPI does.
+  std::shared_ptr<void>& host_communicator_slot();
 
  private:
+  friend class CommunicatingForward;
+
   std::unique_ptr<detail::WorldState> state_;
+};
+
+/// Says, while it lives, that forward passes make collective calls. Loaders then give all ranks equally many passes.
+class CommunicatingForward {
+ public:
+  explicit CommunicatingForward(World& world);
+  ~CommunicatingForward();
+  CommunicatingForward(const CommunicatingForward&) = delete;
+  CommunicatingForward& operator=(const CommunicatingForward&) = delete;
+
+ private:
+  World& world_;
 };
 
 /// Runs `program` and returns its exit code. If it throws on some or all ranks, one message is printed for the

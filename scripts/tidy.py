@@ -82,6 +82,8 @@ def main() -> int:
 
     database = json.loads((args.build / "compile_commands.json").read_text())
     flags = {Path(entry["file"]).resolve(): flags_of(entry["command"]) for entry in database}
+    for unity in [file for file in flags if file.parent.name == "Unity"]:
+        flags |= {Path(part).resolve(): flags[unity] for part in re.findall(r'#include "(.+)"', unity.read_text())}
     sources = [file.resolve() for file in args.files if file.suffix == ".cpp"]
     for source in [source for source in sources if source not in flags]:
         # A stub stands in for a CUDA file, and a build has only one of the two.

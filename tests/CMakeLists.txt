@@ -1,37 +1,24 @@
 find_package(GTest REQUIRED)
 
-add_library(tensor_tests OBJECT
-  collectives/communicator_test.cpp
-  collectives/ranks_test.cpp
-  io/checkpointer_test.cpp
-  io/loader_test.cpp
-  io/weights_test.cpp
-  runtime/placement_test.cpp
-  runtime/stall_test.cpp
-  support/main.cpp
-  support/support.cpp
-  trainers/arithmetic_test.cpp
-  trainers/products_test.cpp)
-target_link_libraries(tensor_tests PUBLIC lockstep::lockstep GTest::gtest)
-target_include_directories(tensor_tests PUBLIC .)
-lockstep_precompile(tensor_tests tensor)
-
-add_executable(library_tests
-  trainers/gpu_path_test.cpp
-  trainers/leaving_test.cpp
-  trainers/recompute_test.cpp
-  trainers/selection_test.cpp
-  trainers/trainer_test.cpp
-  trainers/unusual_steps_test.cpp)
-target_link_libraries(library_tests PRIVATE tensor_tests)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+add_executable(library_tests ${sources} support/main.cpp support/support.cpp)
+target_link_libraries(library_tests PRIVATE lockstep::lockstep GTest::gtest)
+target_include_directories(library_tests PRIVATE .)
 lockstep_precompile(library_tests torch)
+foreach(source ${sources})
+  cmake_path(GET source PARENT_PATH folder)
+  string(REGEX REPLACE "^(runtime|collectives|io|models)/.*" "\\1" group ${folder})
+  string(MAKE_C_IDENTIFIER ${group} group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+set_target_properties(library_tests PROPERTIES UNITY_BUILD ${LOCKSTEP_UNITY} UNITY_BUILD_MODE GROUP)
 
 add_executable(scenarios support/scenarios.cpp)
 target_link_libraries(scenarios PRIVATE lockstep::lockstep)
 lockstep_precompile(scenarios tensor)
 
 if(NOT LOCKSTEP_SANITIZE MATCHES thread)
-  add_subdirectory(io)
+  add_subdirectory(io/formats)
 endif()
 
 add_subdirectory(release)
@@ -50,7 +37,7 @@ endif()
 
 # Optimising the tests takes far longer than it saves. Later compilers refuse a header precompiled at another level.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  foreach(target tensor_tests library_tests scenarios)
+  foreach(target library_tests scenarios)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   endforeach()
 endif()
@@ -62,9 +49,10 @@ if(LOCKSTEP_SANITIZE)
 endif()
 
 function(library_test name ranks mode filter)
-  cmake_parse_arguments(test "" "LABEL" "ENVIRONMENT" ${ARGN})
+  cmake_parse_arguments(test "" "LABEL;WRAPPER" "ENVIRONMENT" ${ARGN})
   add_test(NAME ${name}
-           COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe -np ${ranks} $<TARGET_FILE:library_tests> ${mode} --gtest_filter=${filter})
+           COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe -np ${ranks} ${test_WRAPPER} $<TARGET_FILE:library_tests> ${mode}
+                   --gtest_filter=${filter})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 LABELS "${test_LABEL}"
                        ENVIRONMENT "${environment};${test_ENVIRONMENT}")
 endfunction()
@@ -90,18 +78,19 @@ add_test(NAME library.5-ranks.two-nodes
                  --gtest_filter=-Huge*:*BothCpuBackEnds*)
 set_tests_properties(library.5-ranks.two-nodes PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 library_test(gpu.1-rank 1 cuda "-Huge*:Placement*" LABEL gpu)
-library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu ENVIRONMENT LOCKSTEP_TEST_SHARE_GPU=1)
+library_test(gpu.2-ranks-on-one 2 cuda "-Huge*:Placement*" LABEL gpu WRAPPER ${CMAKE_CURRENT_SOURCE_DIR}/gpu/sharing-a-gpu)
 
-file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 foreach(file ${python_tests})
-  string(REGEX REPLACE "/test_(.*)[.]py" ".\\1" name ${file})
+  string(REGEX REPLACE "test_(.*)[.]py" "\\1" name ${file})
+  string(REPLACE / . name ${name})
   add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endforeach()
 
 # Between them, these keep every helper thread busy: loading, buckets, saving, deadlines and the watchdog.
-set_property(TEST library.2-ranks.mpi library.3-ranks.shared-memory library.5-ranks.two-nodes cli.leaving io.resume
-                  runtime.stalls APPEND PROPERTY LABELS threads)
+set_property(TEST library.2-ranks.mpi library.3-ranks.shared-memory library.5-ranks.two-nodes cli.commands.leaving
+                  io.checkpoint.resume runtime.watchdog.stalls APPEND PROPERTY LABELS threads)
 if(LOCKSTEP_SANITIZE)
   fail_on_sanitizer_reports()
 endif()

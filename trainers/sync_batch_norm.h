@@ -30,7 +30,6 @@ class SyncBatchNorm {
 
  private:
   struct Interception;
-  World& world_;
   std::unique_ptr<Interception> interception_;
 };
 

@@ -3,6 +3,7 @@
 #include <lockstep/io/arrays/kinds.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/memory.h>
+#include <lockstep/runtime/option_names.h>
 #include <lockstep/runtime/text.h>
 
 namespace lockstep::detail {
@@ -19,7 +20,7 @@ at::Tensor Array::room_for(int64_t count) const {
     require_memory(bytes,
                    concat(counted(count, "row"), " of shape ", row_shape(),
                           recipe_.file.empty() ? "" : concat(" from ", quote(recipe_.file.string()))),
-                   "Lower --in-memory or --batch-size, or use less data.");
+                   concat("Lower ", option("in-memory"), " or ", option("batch-size"), ", or use less data."));
   }
   std::vector<int64_t> sizes = recipe_.sizes;
   sizes.front() = count;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/io/detail/sizes.h>
+#include <lockstep/io/files/sizes.h>
 #include <lockstep/runtime/tensor.h>
 
 // Rows of numbers that may be in memory, still in a file, sparse, or made of other arrays.

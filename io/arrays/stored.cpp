@@ -4,9 +4,10 @@
 #include <fcntl.h>
 
 #include <lockstep/io/arrays/kinds.h>
-#include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/hdf5_dataset.h>
+#include <lockstep/io/files.h>
+#include <lockstep/io/hdf5/hdf5_dataset.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
@@ -29,7 +30,7 @@ class FileArray : public Array {
     read_unchecked(first, count, into);
     if (file_.stamp() == recipe().stamp) return;
     throw Error(quote_path(recipe().file), " was changed while the run was reading it. Put the data back as it was ",
-                "and start the job again, or start a new run in another --output folder.");
+                "and start the job again, or start a new run in another ", option("output"), " folder.");
   }
 
  protected:

@@ -5,10 +5,11 @@
 #include <cmath>
 #include <set>
 
-#include <lockstep/io/detail/files.h>
+#include <lockstep/io/fields/numbers.h>
+#include <lockstep/io/files.h>
 #include <lockstep/io/formats/hdf5_fields.h>
-#include <lockstep/io/formats/numbers.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
@@ -55,7 +56,7 @@ StoredField categories(const Group& group, const std::string& codes_at, const st
   return field;
 }
 
-StoredField with_gaps(const Group& group) {
+StoredField with_missing(const Group& group) {
   StoredField field = read_hdf5_field(group.path, group.name + "/values");
   const at::Tensor gaps = group.numbers(group.name + "/mask")->all().to(at::kBool);
   if (field.numbers) {
@@ -80,7 +81,7 @@ std::function<StoredField()> reader_of(const Hdf5File& file, const Group& group)
   if (encoding == "categorical") {
     return [group] { return categories(group, group.name + "/codes", group.name + "/categories"); };
   }
-  if (encoding.starts_with("nullable-")) return [group] { return with_gaps(group); };
+  if (encoding.starts_with("nullable-")) return [group] { return with_missing(group); };
   return nullptr;
 }
 
@@ -113,7 +114,8 @@ StoredField side_by_side(const Group& frame, const Names& names, const FieldRead
   for (const std::string& name : names) {
     const StoredField column = columns.at(name)();
     if (!column.numbers) {
-      throw InputError(frame.what(), " has text in its column ", quote(name), ". Name its other columns with --input.");
+      throw InputError(frame.what(), " has text in its column ", quote(name), ". Name its other columns with ",
+                       option("input"), ".");
     }
     if (column.spans.defined() || (!parts.empty() && column.numbers->rows() != parts.front()->rows())) frame.refuse();
     parts.push_back(column.numbers);

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include <lockstep/io/fields/numbers.h>
+#include <lockstep/io/fields/table.h>
 #include <lockstep/io/formats/csv_layout.h>
-#include <lockstep/io/formats/numbers.h>
-#include <lockstep/io/formats/table.h>
 #include <lockstep/runtime/text.h>
 
 namespace lockstep::detail {

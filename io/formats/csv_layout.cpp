@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <set>
 
+#include <lockstep/io/fields/numbers.h>
 #include <lockstep/io/formats/csv_layout.h>
-#include <lockstep/io/formats/numbers.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
@@ -122,7 +123,7 @@ void find_rows(CsvScanner& scanner, bool has_header, std::string_view text, cons
     if (scanner.malformed()) {
       throw InputError(here(),
                        ": a quotation mark is not closed, or has text after it. Write one inside a cell as \"\", ",
-                       "or if the file quotes no cells, pass --quotes no.");
+                       "or if the file quotes no cells, pass ", option("quotes", "no"), ".");
     }
     if (scanner.length() > longest_record + 2) refuse_long_row(name, line_at(text, scanner.offset()));
     // Spreadsheets add empty cells at the ends of rows.
@@ -156,8 +157,8 @@ void refuse_doubtful_quotes(std::string_view text, const std::string& name, cons
   const size_t opened = *(std::ranges::mismatch(layout.rows, starts).in1 - 1);
   throw InputError(name, ", line ", line_at(text, opened),
                    " opens a quotation that a later line closes, so the file has ", "either ", starts.size(),
-                   " rows or ", layout.rows.size(), ". Pass --quotes no if each line is a row, ",
-                   "or --quotes yes if those lines are one cell.");
+                   " rows or ", layout.rows.size(), ". Pass ", option("quotes", "no"), " if each line is a row, ",
+                   "or ", option("quotes", "yes"), " if those lines are one cell.");
 }
 
 size_t header_offset(std::string_view text, char delimiter, size_t start, const std::string& name, bool has_header) {
@@ -251,9 +252,9 @@ CsvLayout find_layout(std::string_view text, const std::string& name, const Open
   if (!layout.quoting) scanner.keep_quotes();
   scanner.next();
   if (!options.header && looks_like_data(scanner.cells())) {
-    throw InputError(here(),
-                     " holds numbers where the columns' names should be. Add a header line, or pass "
-                     "--header no (the last column is then the label); if these are the names, --header yes.");
+    throw InputError(here(), " holds numbers where the columns' names should be. Add a header line, or pass ",
+                     option("header", "no"), " (the last column is then the label); if these are the names, ",
+                     option("header", "yes"), ".");
   }
   layout.columns = name_columns(scanner.cells(), has_header, how.labelled);
   std::set<std::string> seen;

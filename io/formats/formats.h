@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/io/data_source.h>
-#include <lockstep/io/formats/data_file.h>
+#include <lockstep/io/fields/data_file.h>
 
 // One reader for each format, and the choice among them.
 namespace lockstep::detail {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <lockstep/io/detail/hdf5.h>
-#include <lockstep/io/formats/array_file.h>
+#include <lockstep/io/fields/array_file.h>
+#include <lockstep/io/hdf5/hdf5.h>
 
 namespace lockstep::detail {
 

@@ -1,7 +1,7 @@
-#include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/hdf5_dataset.h>
+#include <lockstep/io/files.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/io/formats/hdf5_fields.h>
+#include <lockstep/io/hdf5/hdf5_dataset.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {

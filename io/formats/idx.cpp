@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include <lockstep/io/detail/files.h>
-#include <lockstep/io/formats/array_file.h>
+#include <lockstep/io/fields/array_file.h>
+#include <lockstep/io/files.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/runtime/error.h>
 

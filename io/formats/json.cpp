@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/io/fields/table.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/io/formats/json_records.h>
-#include <lockstep/io/formats/table.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {

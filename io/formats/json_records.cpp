@@ -3,6 +3,7 @@
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/io/formats/json_records.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
@@ -52,8 +53,8 @@ class RecordScanner {
   }
 
   [[noreturn]] void refuse(size_t line, const std::string& problem) const {
-    throw InputError(name_, ", line ", line, ": ", problem,
-                     ". Mend the JSON there; for another format, pass --format.");
+    throw InputError(name_, ", line ", line, ": ", problem, ". Mend the JSON there; for another format, pass ",
+                     option("format"), ".");
   }
 
  private:

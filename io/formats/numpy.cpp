@@ -7,10 +7,9 @@
 
 #include <fcntl.h>
 
-#include <lockstep/io/detail/encoding.h>
-#include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/zip_file.h>
-#include <lockstep/io/formats/array_file.h>
+#include <lockstep/io/fields/array_file.h>
+#include <lockstep/io/files.h>
+#include <lockstep/io/files/encoding.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/runtime/error.h>
 

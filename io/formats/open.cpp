@@ -1,11 +1,11 @@
 #include <array>
 
-#include <lockstep/io/detail/encoding.h>
-#include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/hdf5.h>
-#include <lockstep/io/detail/safetensors_index.h>
+#include <lockstep/io/files.h>
+#include <lockstep/io/files/encoding.h>
+#include <lockstep/io/files/safetensors_index.h>
 #include <lockstep/io/formats/csv_layout.h>
 #include <lockstep/io/formats/formats.h>
+#include <lockstep/io/hdf5/hdf5.h>
 #include <lockstep/runtime/error.h>
 
 namespace lockstep::detail {

@@ -1,6 +1,7 @@
-#include <lockstep/io/detail/encoding.h>
+#include <lockstep/io/files/encoding.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
@@ -40,7 +41,8 @@ class ProseFile final : public DataFile {
 
  private:
   Column column(const std::string& /*field*/, at::ScalarType /*parsed_type*/) const override {
-    throw InputError(name(), " is read as plain text, and numbers are needed. If it is a table, pass --format csv.");
+    throw InputError(name(), " is read as plain text, and numbers are needed. If it is a table, pass ",
+                     option("format", "csv"), ".");
   }
 
   Names rows_;

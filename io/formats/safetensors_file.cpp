@@ -1,6 +1,6 @@
-#include <lockstep/io/detail/files.h>
-#include <lockstep/io/detail/safetensors_index.h>
-#include <lockstep/io/formats/array_file.h>
+#include <lockstep/io/fields/array_file.h>
+#include <lockstep/io/files.h>
+#include <lockstep/io/files/safetensors_index.h>
 #include <lockstep/io/formats/formats.h>
 #include <lockstep/runtime/text.h>
 

@@ -4,23 +4,25 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include <lockstep/io/preparation/fields.h>
+#include <lockstep/io/features/field_choice.h>
+#include <lockstep/io/features/tokens.h>
 #include <lockstep/io/preparation/plan.h>
-#include <lockstep/io/preparation/tokens.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
 
 constexpr int64_t default_history = 50;
 
-Words one_word_a_row(const DataFile& file, const std::string& field, Gaps& gaps, int64_t rows, Strings strings) {
+Words one_word_a_row(const DataFile& file, const std::string& field, MissingValues& missing_values, int64_t rows,
+                     Strings strings) {
   Words words = file.words(field, strings);
   if (words.starts() != first_rows(rows + 1)) {
     throw InputError(file.name(), ": ", quote(field), " must have one value in each of the ", counted(rows, "row"),
                      ".");
   }
   for (int64_t row = 0; row < rows; ++row) {
-    if (words.word(words.row(row).front()).empty()) gaps.report(row, {field});
+    if (words.word(words.row(row).front()).empty()) missing_values.report(row, {field});
   }
   return words;
 }
@@ -73,14 +75,15 @@ struct Histories {
 
 Histories read_histories(const DataFile& file, const DataOptions& options, Purpose purpose, Preprocessing& learnt) {
   const Names fields = input_fields(file, learnt);
-  if (fields.size() != 3) throw InputError(file.name(), " needs three fields. Name them with --input USER,ITEM,TIME.");
+  if (fields.size() != 3)
+    throw InputError(file.name(), " needs three fields. Name them with ", option("input", "USER,ITEM,TIME"), ".");
   const int64_t events = file.rows(fields[0]);
-  Gaps gaps(file, events, options);
+  MissingValues missing_values(file, events, options);
   const Strings strings = learnt.revision > 0 ? Strings::as_written : Strings::as_cells;
-  const Words users = one_word_a_row(file, fields[0], gaps, events, strings);
-  const Words items = one_word_a_row(file, fields[1], gaps, events, strings);
-  one_word_a_row(file, fields[2], gaps, events, strings);
-  Rows rows = gaps.usable_rows();
+  const Words users = one_word_a_row(file, fields[0], missing_values, events, strings);
+  const Words items = one_word_a_row(file, fields[1], missing_values, events, strings);
+  one_word_a_row(file, fields[2], missing_values, events, strings);
+  Rows rows = missing_values.usable_rows();
   const auto user_of = [&](int64_t row) { return users.row(row).front(); };
   sort_by_time(file, fields[2], rows);
   std::ranges::stable_sort(rows, {}, user_of);
@@ -105,7 +108,7 @@ Histories read_histories(const DataFile& file, const DataOptions& options, Purpo
     ids.push_back(id_of[static_cast<size_t>(item)]);
     if (ids.back() == Preprocessing::unknown_token && purpose != Purpose::predict) {
       throw InputError(file.place(rows[i], fields[1]), ": the weights were trained without the item ",
-                       quote(items.word(item)), ". Take them alone with --init-partial.");
+                       quote(items.word(item)), ". Take them alone with ", option("init-partial"), ".");
     }
   }
   starts.push_back(std::ssize(ids));
@@ -182,11 +185,12 @@ void refuse_other_options(const DataOptions& options, Purpose purpose) {
   const HoldOut& split = options.hold_out;
   const bool has_files = !options.valid.files.empty() || !options.test.files.empty();
   if (purpose != Purpose::predict && (has_files || split.valid_fraction > 0 || split.test_fraction > 0)) {
-    throw InputError(
-        "--task next-item holds out each user's last two items. Drop --valid, --test and their fractions.");
+    throw InputError(option("task", "next-item"), " holds out each user's last two items. Drop ", option("valid"), ", ",
+                     option("test"), " and their fractions.");
   }
   if (!options.tokens.empty() || options.log1p || options.normalize == Normalize::per_sample) {
-    throw InputError("--task next-item takes items as they are. Drop --tokens, --log1p and --normalize.");
+    throw InputError(option("task", "next-item"), " takes items as they are. Drop ", option("tokens"), ", ",
+                     option("log1p"), " and ", option("normalize"), ".");
   }
 }
 
@@ -209,8 +213,8 @@ Plan plan_histories(const DataFile& file, const DataOptions& options, Purpose pu
             .valid = ranking_split(items, options, learnt, 2),
             .test = ranking_split(items, options, learnt, 1)};
   if (plan.train.rows.numel() == 0 || plan.test.rows.numel() == 0) {
-    throw InputError(file.name(),
-                     " has too few events for each user to train and test on. Check --input USER,ITEM,TIME.");
+    throw InputError(file.name(), " has too few events for each user to train and test on. Check ",
+                     option("input", "USER,ITEM,TIME"), ".");
   }
   if (const int64_t few = items.rows() - plan.test.rows.numel(); few > 0) {
     log(Level::warning, concat(file.name(), ": ", counted(few, "user"), " with under three events are not evaluated."));

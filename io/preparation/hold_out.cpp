@@ -5,6 +5,7 @@
 #include <lockstep/io/preparation/hold_out.h>
 #include <lockstep/io/sampler.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 #include <lockstep/runtime/seeds.h>
 
 namespace lockstep::detail {
@@ -21,12 +22,13 @@ Rows rank_values(const std::vector<Value>& values) {
 
 // For each row of the file, the place of its group in sorted order.
 Rows groups_of(const DataFile& file, const std::string& name) {
-  const std::string field = file.require(name, "--split group:FIELD");
+  const std::string field = file.require(name, option("split", "group:FIELD"));
   if (file.kind(field) != FieldKind::numbers) return rank_values(file.text(field));
   const Column column = file.numbers({field}, at::kDouble);
   const at::Tensor values = column.values->all().to(at::kDouble);
   if (column.is_sequences() || values.numel() != values.size(0) || values.isnan().any().item<bool>()) {
-    throw InputError(file.name(), ": --split group needs one value in each row of ", quote(field), ".");
+    throw InputError(file.name(), ": ", option("split", "group"), " needs one value in each row of ", quote(field),
+                     ".");
   }
   return rank_values(std::vector(values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()));
 }
@@ -88,7 +90,8 @@ SplitRows split_groups(const Rows& rows, const HoldOut& how, const DataFile& fil
 SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
   const bool in_range = how.valid_fraction >= 0 && how.test_fraction >= 0 && how.valid_fraction + how.test_fraction < 1;
   if (!in_range) {
-    throw InputError("--valid-fraction and --test-fraction must not be negative, and must add up to less than 1.");
+    throw InputError(option("valid-fraction"), " and ", option("test-fraction"),
+                     " must not be negative, and must add up to less than 1.");
   }
   if (how.valid_fraction == 0 && how.test_fraction == 0) return {.train = std::move(rows)};
   const bool by_group = how.method == HoldOut::Method::group;
@@ -97,7 +100,8 @@ SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
   const auto require_rows = [&](const Rows& part, bool wanted, const char* purpose) {
     if (!wanted || !part.empty()) return;
     throw InputError(file.name(), ": of its ", counted(total, "row"), by_group ? ", held out in whole groups," : "",
-                     " none is left for ", purpose, ". Change --valid-fraction or --test-fraction.");
+                     " none is left for ", purpose, ". Change ", option("valid-fraction"), " or ",
+                     option("test-fraction"), ".");
   };
   require_rows(split.train, true, "training");
   require_rows(split.valid, how.valid_fraction > 0, "validation");

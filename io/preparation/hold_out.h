@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/io/preparation/gaps.h>
+#include <lockstep/io/features/missing_values.h>
 
 namespace lockstep::detail {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include <lockstep/io/preparation/gaps.h>
+#include <lockstep/io/features/missing_values.h>
 #include <lockstep/io/preparation/plan.h>
 
 namespace lockstep::detail {

@@ -1,12 +1,13 @@
 #include <algorithm>
 
-#include <lockstep/io/preparation/fields.h>
+#include <lockstep/io/features/field_choice.h>
+#include <lockstep/io/features/sequences.h>
+#include <lockstep/io/features/targets.h>
+#include <lockstep/io/features/tokens.h>
 #include <lockstep/io/preparation/hold_out.h>
 #include <lockstep/io/preparation/plan.h>
-#include <lockstep/io/preparation/sequences.h>
-#include <lockstep/io/preparation/targets.h>
-#include <lockstep/io/preparation/tokens.h>
 #include <lockstep/runtime/memory.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
 namespace {
@@ -21,7 +22,7 @@ class Contents {
     constexpr double bookkeeping_bytes = 32;  // For each row: its place in the file, in its split and in the epoch.
     require_memory(bookkeeping_bytes * static_cast<double>(inputs_->rows()),
                    concat("the ", counted(inputs_->rows(), "row"), " of ", file.name()), "Use fewer.");
-    Gaps gaps(file, inputs_->rows(), options);
+    MissingValues missing_values(file, inputs_->rows(), options);
     if (purpose != Purpose::predict) {
       const Names input_names = std::exchange(source.fields, label_fields(file, learnt, options));
       if (std::ranges::find_first_of(source.fields, input_names) != source.fields.end()) {
@@ -30,11 +31,11 @@ class Contents {
       targets_ = read_targets(source, *inputs_, learnt);
     }
     if (targets_) require_rows(targets_->rows(), "label");
-    inputs_->find_gaps(gaps);
-    if (targets_) targets_->find_gaps(gaps);
-    for (const std::string& name : options.needs.more_inputs) add_input(name, gaps);
-    if (options.needs.keeps_padding && mask_field(file)) add_input("attention_mask", gaps);
-    usable_ = gaps.usable_rows();
+    inputs_->find_missing(missing_values);
+    if (targets_) targets_->find_missing(missing_values);
+    for (const std::string& name : options.needs.more_inputs) add_input(name, missing_values);
+    if (options.needs.keeps_padding && mask_field(file)) add_input("attention_mask", missing_values);
+    usable_ = missing_values.usable_rows();
   }
 
   const Rows& usable_rows() const { return usable_; }
@@ -84,7 +85,7 @@ class Contents {
                      ". Name fields of one length.");
   }
 
-  void add_input(const std::string& name, Gaps& gaps) {
+  void add_input(const std::string& name, MissingValues& missing_values) {
     const std::optional<std::string> field = file_.find(name);
     if (!field) {
       throw InputError(file_.name(), " lacks the model's input ", quote(name), "; it has ",
@@ -92,12 +93,12 @@ class Contents {
     }
     const Column column = held(file_.numbers({*field}, options_.type), options_);
     require_rows(column.rows(), concat(quote(name), " row"));
-    gaps.scan(column, {*field}, Gaps::Role::input_number);
+    missing_values.scan(column, {*field}, MissingValues::Role::input_number);
     const bool whole = column.values->holds_integers();
     more_inputs_.push_back({.name = concat("input/", name),
                             .column = column,
                             .type = whole ? at::kLong : options_.type,
-                            .zero_gaps = !whole && options_.missing == Missing::zero});
+                            .zero_missing = !whole && options_.missing == Missing::zero});
   }
 
   const DataFile& file_;
@@ -124,11 +125,11 @@ class Opener {
     const auto read = [&](Format format) { return formats_.contains(format); };
     if (!read(Format::csv) &&
         (how_.read.delimiter || how_.read.decimal_mark || how_.read.header || how_.read.quoting)) {
-      throw InputError(
-          "--delimiter, --decimal, --header and --quotes are for CSV files, and none is given. Drop them.");
+      throw InputError(option("delimiter"), ", ", option("decimal"), ", ", option("header"), " and ", option("quotes"),
+                       " are for CSV files, and none is given. Drop them.");
     }
     if (how_.read.format && !read(Format::csv) && !read(Format::json) && !read(Format::prose)) {
-      throw InputError("--format is for text files, and none is given. Drop it.");
+      throw InputError(option("format"), " is for text files, and none is given. Drop it.");
     }
   }
 
@@ -157,14 +158,14 @@ struct HeldOutFiles {
 void validate(const DataOptions& options) {
   if ((!options.valid.files.empty() && options.hold_out.valid_fraction > 0) ||
       (!options.test.files.empty() && options.hold_out.test_fraction > 0)) {
-    throw InputError(
-        "a split has both a file and a fraction (--valid or --test, and its -fraction). Give one of them.");
+    throw InputError("a split has both a file and a fraction (", option("valid"), " or ", option("test"),
+                     ", and its -fraction). Give one of them.");
   }
   constexpr int64_t longest = int64_t{1} << 24;
   if (options.max_length && (*options.max_length < 1 || *options.max_length > longest)) {
-    throw InputError("--max-length must be from 1 to ", longest, ", but is ", *options.max_length, ".");
+    throw InputError(option("max-length"), " must be from 1 to ", longest, ", but is ", *options.max_length, ".");
   }
-  if (options.pad_token.value_or(0) < 0) throw InputError("--pad-token must not be negative.");
+  if (options.pad_token.value_or(0) < 0) throw InputError(option("pad-token"), " must not be negative.");
   if (!options.tokens.empty()) letters_in_token(options.tokens);
 }
 
@@ -172,25 +173,27 @@ void validate(const DataOptions& options) {
 Preprocessing inherited(const DataOptions& options) {
   if (!options.preprocessing) return {};
   const Preprocessing& learnt = *options.preprocessing;
-  const auto require_same = [](const auto& asked, const auto& found, const char* what) {
+  const auto require_same = [](const auto& asked, const auto& found, const std::string& what) {
     if (asked == found) return;
     throw InputError("the weights were trained with ", what, ' ', found, ", and not ", asked,
-                     ". Use that, or take the weights alone with --init-partial.");
+                     ". Use that, or take the weights alone with ", option("init-partial"), ".");
   };
   require_same(options.classes.value_or(learnt.outputs), learnt.outputs, "a class count of");
-  require_same(options.max_length.value_or(learnt.max_length), learnt.max_length, "--max-length");
-  require_same(options.pad_token.value_or(learnt.pad_token), learnt.pad_token, "--pad-token");
-  if (!options.tokens.empty()) require_same(options.tokens, learnt.tokens.empty() ? "none" : learnt.tokens, "--tokens");
-  if (options.log1p) require_same(std::string("on"), learnt.log1p ? "on" : "off", "--log1p");
+  require_same(options.max_length.value_or(learnt.max_length), learnt.max_length, option("max-length"));
+  require_same(options.pad_token.value_or(learnt.pad_token), learnt.pad_token, option("pad-token"));
+  if (!options.tokens.empty())
+    require_same(options.tokens, learnt.tokens.empty() ? "none" : learnt.tokens, option("tokens"));
+  if (options.log1p) require_same(std::string("on"), learnt.log1p ? "on" : "off", option("log1p"));
   return learnt;
 }
 
 void refuse_idle_options(const DataOptions& options, const Preprocessing& learnt) {
   if (learnt.tokens == "ids") return;
   if (options.pad_token && options.needs.more_inputs.empty())
-    throw InputError("--pad-token is for rows of token ids, and these inputs are none. Drop it.");
+    throw InputError(option("pad-token"), " is for rows of token ids, and these inputs are none. Drop it.");
   if (options.vocabulary && !options.needs.has_own_tokens) {
-    throw InputError("--model-option vocabulary is for rows of token ids, and these inputs are none. Drop it.");
+    throw InputError(option("model-option", "vocabulary"),
+                     " is for rows of token ids, and these inputs are none. Drop it.");
   }
 }
 
@@ -245,8 +248,8 @@ Plan plan_training(const DataOptions& options) {
   refuse_idle_options(options, learnt);
   if (const auto longest = options.needs.longest; longest && learnt.max_length > *longest) {
     throw InputError(file->name(), " gives sequences of up to ", learnt.max_length,
-                     ", and the model was exported for at most ", *longest, ". Pass --max-length ", *longest,
-                     ", or export it for longer ones.");
+                     ", and the model was exported for at most ", *longest, ". Pass ", option("max-length"), " ",
+                     *longest, ", or export it for longer ones.");
   }
   plan.preprocessing = learnt.to_text();
   return plan;
@@ -260,7 +263,7 @@ Plan plan_prediction(const DataOptions& options) {
   if (options.read.header == false && options.inputs.empty() && file->fields().size() != learnt.inputs.size()) {
     throw InputError(file->name(), " has no header and ", counted(std::ssize(file->fields()), "column"),
                      ", but the model has ", counted(std::ssize(learnt.inputs), "input"),
-                     ". Say which they are, as in --input 2,3.");
+                     ". Say which they are, as in ", option("input", "2,3"), ".");
   }
   if (options.target == Target::next_item) return plan_histories(*file, options, Purpose::predict, learnt);
   Contents contents(*file, options, Purpose::predict, learnt);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <lockstep/io/data.h>
+#include <lockstep/io/features/inputs.h>
 #include <lockstep/io/formats/formats.h>
-#include <lockstep/io/preparation/inputs.h>
 
 namespace lockstep::detail {
 
@@ -13,7 +13,7 @@ struct Plan {
   Names users;
   std::string largest_rows;
 
-  void travel(Parcel& parcel) { parcel.carry_all(preprocessing, train, valid, test, users, largest_rows); }
+  void travel(Serializer& serializer) { serializer.carry_all(preprocessing, train, valid, test, users, largest_rows); }
 };
 
 Plan plan_training(const DataOptions& options);

@@ -89,7 +89,7 @@ def test_fetch_content_adds_the_library_alone_and_optimises_it(url):
     call("cmake", *OUTSIDE, "-G", "Ninja", f"-DLOCKSTEP_URL={url}", f"-DLibTorch_ROOT={TORCH}")
     commands = call("ninja", "-C", "outside", "-t", "commands").splitlines()
     (own,) = [line for line in commands if line.endswith("outside/main.cpp")]
-    (library,) = [line for line in commands if line.endswith("trainers/optimizer.cpp")]
+    (library,) = [line for line in commands if line.endswith("trainers/optim/optimizer.cpp")]
     assert f"{TORCH}/include" in own or str(TORCH) == os.environ.get("CONDA_PREFIX")
     assert "-Wshadow" not in own and "-DNDEBUG" in library and " -O2" in library
     assert not [line for line in commands if "/cli/" in line]

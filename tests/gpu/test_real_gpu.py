@@ -8,12 +8,15 @@ import pytest
 import torch
 import transformers
 from jobs import Job, published_steps, wait_until
-from launch import DIGITS, assert_close, records, run, summary, weights
+from launch import DIGITS, ROOT, assert_close, records, run, summary, weights
 from samples import TINY_TRANSFORMER, read_hdf5, write_hdf5
 
 import lockstep
 
-GPU = {"CUDA_VISIBLE_DEVICES": "0", "LOCKSTEP_TEST_SHARE_GPU": "1", "OMPI_MCA_hwloc_base_binding_policy": "none"}
+ON_GPU = {
+    "env": {"CUDA_VISIBLE_DEVICES": "0", "OMPI_MCA_hwloc_base_binding_policy": "none"},
+    "wrapper": [ROOT / "tests/gpu/sharing-a-gpu"],
+}
 SHORT = "--max-steps 12 --global-batch 24 --batch-size 6 --valid-fraction 0.1 --threads 1 --ema-decay 0.9 --ema-after 2"
 MODELS = {
     "mlp": "--model mlp",
@@ -39,7 +42,7 @@ def flags_for(model):
 
 
 def on_gpu(arguments, ranks=1):
-    return run(f"{arguments} --device cuda", ranks, env=GPU)
+    return run(f"{arguments} --device cuda", ranks, **ON_GPU)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -81,7 +84,7 @@ def test_a_prediction_repeats_the_test():
 def test_a_killed_run_resumes_to_the_same_weights(ranks):
     flags = "--model cnn --model-option dropout=0.2 --epochs 30 --global-batch 64 --threads 1"
     on_gpu(f"{flags} --output unbroken", ranks)
-    with Job(f"{flags} --device cuda --output broken", ranks, env=GPU) as job:
+    with Job(f"{flags} --device cuda --output broken", ranks, **ON_GPU) as job:
         wait_until(lambda: published_steps("broken"))
         job.signal(1, signal.SIGKILL) if ranks > 1 else job.process.kill()
         assert job.wait() != 0

@@ -74,7 +74,7 @@ def test_sbatch_for_cpus_and_gpus_and_the_jobs_own_end(slurm):
     assert "rank 1 on node2" in Path("doctor.log").read_text()
 
 
-def test_l1_srun_without_pmix_is_refused_but_one_process_runs(slurm):
+def test_srun_without_pmix_is_refused_but_one_process_runs(slurm):
     output = slurm("""
         srun -n 4 $TRAIN --output four || echo "status $?"
         srun -n 1 $TRAIN --max-steps 1 --output one >/dev/null

@@ -32,10 +32,11 @@ def can_make_namespaces():
     return subprocess.run([CLUSTER, "--", "true"], capture_output=True).returncode == 0
 
 
-def command(arguments, ranks=1, program=TRAIN, prefix=()):
+def command(arguments, ranks=1, program=TRAIN, prefix=(), wrapper=()):
+    """The `prefix` runs the launcher, and the `wrapper` each rank."""
     words = shlex.split(arguments) if isinstance(arguments, str) else arguments
     launcher = ["mpirun", "--oversubscribe", "-np", ranks] if ranks > 1 else []
-    return [str(word) for word in [*prefix, *launcher, program, *words]]
+    return [str(word) for word in [*prefix, *launcher, *wrapper, program, *words]]
 
 
 def as_shown(output):

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include <lockstep/collectives/ranks.h>
-#include <lockstep/runtime/detail/world_state.h>
+#include <lockstep/runtime/device.h>
 
 #include "support/support.h"
 
@@ -12,6 +12,13 @@ namespace lockstep::test {
 namespace {
 
 World* current = nullptr;
+
+// Sends CPU tensors through the code that is meant for a GPU, NCCL's back end included.
+class CpusAsGpus final : public detail::Gpus {
+  int visible() const override { return 1024; }
+  std::string identity(int index) const override { return std::to_string(index); }
+  c10::Device use(int /*index*/) const override { return c10::kCPU; }
+};
 
 // Only rank 0 tells of progress, but any rank tells of a failure.
 class FailuresOnly : public testing::EmptyTestEventListener {
@@ -22,12 +29,13 @@ class FailuresOnly : public testing::EmptyTestEventListener {
 
 int run_tests(const std::string& mode) {
   constexpr int skipped = 77;
-  WorldOptions options{.device = mode == "cuda" ? DeviceChoice::automatic : DeviceChoice::cpu, .threads = 1};
+  WorldOptions options{.device = mode == "cuda" || mode == "as-gpu" ? DeviceChoice::automatic : DeviceChoice::cpu,
+                       .threads = 1};
   if (mode == "mpi") options.transport = Transport::mpi;
   if (mode == "shared-memory") options.transport = Transport::shared_memory;
-  World job(options);
+  const CpusAsGpus cpus;
+  World job(options, mode == "as-gpu" ? &cpus : detail::cuda_gpus());
   current = &job;
-  job.state().acts_as_gpu = mode == "as-gpu";
   if (mode == "two-nodes" && job.nodes() != 2) throw Error("the ranks are on ", counted(job.nodes(), "node"));
   if (mode == "cuda" && !job.device().is_cuda()) {
     job.print("SKIPPED. ", join(job.notices(), " "));

@@ -106,7 +106,7 @@ double reciprocal_rank(const Ties& ties, int64_t k) {
   return first_positive(ties, k, [](int64_t place) { return 1 / static_cast<double>(place); });
 }
 
-double recall(const Ties& ties, int64_t k) {
+double recall_at_k(const Ties& ties, int64_t k) {
   const auto [found, all] = gain(ties, k, [](int64_t /*place*/) { return 1.0; });
   return found / all;
 }
@@ -145,7 +145,7 @@ Metric ranking(const char* name, int64_t k, double (*score)(const Ties&, int64_t
 }  // namespace
 
 std::vector<Metric> ranking_metrics(int64_t k) {
-  return {ranking("hit", k, hit), ranking("recall", k, recall), ranking("ndcg", k, ndcg),
+  return {ranking("hit", k, hit), ranking("recall", k, recall_at_k), ranking("ndcg", k, ndcg),
           ranking("mrr", k, reciprocal_rank)};
 }
 

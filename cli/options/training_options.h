@@ -1,0 +1,16 @@
+#pragma once
+
+#include <lockstep/cli/options/task_kind.h>
+#include <lockstep/models/model_options.h>
+#include <lockstep/trainers/trainer_options.h>
+
+// From flags to the options of the job and the trainer.
+namespace lockstep::cli {
+
+WorldOptions world_options(Options& options);
+Level console_level(Options& options);
+Precision chosen_precision(Options& options);
+ModelOptions::Values model_option_values(Options& options);
+TrainerOptions trainer_options(Options& options, const TaskKind& task);
+
+}  // namespace lockstep::cli

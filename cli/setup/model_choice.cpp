@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <set>
+
+#include <lockstep/cli/options/training_options.h>
+#include <lockstep/cli/setup/memory_check.h>
+#include <lockstep/cli/setup/model_choice.h>
+#include <lockstep/models/tasks.h>
+
+namespace lockstep::cli {
+
+bool names_archive(const std::string& model) { return lowercase(model).ends_with(".pt2"); }
+
+ModelChoice::ModelChoice(Options& options)
+    : task_(task_kind(options)), given_(model_option_values(options)), options_(given_) {
+  options.assume("model", task_.default_model);
+  name_ = options.text("model");
+  if (names_archive(name_)) open_archive(options);
+}
+
+void ModelChoice::open_archive(Options& options) {
+  if (!given_.empty()) throw InputError("--model-option has no effect on an exported model. Drop it.");
+  const ExportedFacts& facts =
+      exported_.emplace(options.path("model"), storage_type(chosen_precision(options))).facts();
+  options.assume("normalize", "none");
+  may_be_unchecked_ = options.given("unchecked-model") && options.flag("unchecked-model");
+  if (facts.had_sync_batch_norm) options.assume("sync-batch-norm", "true");
+  // A model that makes its own loss without labels needs none in the data either.
+  const std::optional<ExportedTensor> labels = Wiring::labels_of(facts);
+  const bool self_supervised = Wiring::returns_loss(facts) && !labels;
+  if (self_supervised) options.assume("task", "autoencode");
+  if (labels && at::isFloatingType(labels->type)) options.assume("task", "regress");
+  task_ = task_kind(options);
+  wiring_.emplace(*exported_, task_.target);
+  if (!wiring_->has_scores() || (self_supervised && task_.target == Target::inputs)) task_.default_metrics = "none";
+}
+
+void ModelChoice::ask_of(DataOptions& data) {
+  if (wiring_) {
+    wiring_->ask_of(data);
+    return;
+  }
+  data.needs = needs_of_model(name_, task_.target);
+  data.scale_targets = true;
+  if (task_.has_classes() && given_.contains("classes")) data.classes = options_.size("classes", 0);
+  if (given_.contains("vocabulary")) data.vocabulary = options_.size("vocabulary", 0);
+}
+
+ModelShape ModelChoice::shape(const Preprocessing& learnt) const {
+  ModelShape shape = ModelShape::of(learnt, task_.target);
+  if (wiring_ && task_.target == Target::next_token) shape.outputs = wiring_->outputs().value_or(shape.outputs);
+  return shape;
+}
+
+Model ModelChoice::build(const Preprocessing& learnt) {
+  if (!wiring_) return make_model(name_, options_, shape(learnt));
+  if (!learnt.target_scaling.mean.empty())
+    throw InputError(
+        "the weights are those of a built-in model, for scaled targets. Take them alone with --init-partial.");
+  return wiring_->model();
+}
+
+Model ModelChoice::build(const World& world, const Data& data, const TrainerOptions& trainer) {
+  ModelShape wanted = shape(data.preprocessing);
+  wanted.require_room = [&](const ModelSize& size) {
+    std::vector<std::string> words{concat("--model ", printable(name_))};
+    for (const auto& [key, value] : given_) words.push_back(printable(concat("--model-option ", key, '=', value)));
+    require_room_to_train(world, size,
+                          concat(join(words, " "), " for samples of shape [", join(wanted.sample), "] and ",
+                                 counted(wanted.outputs, "output")),
+                          data, trainer);
+  };
+  if (!wiring_) return make_model(name_, options_, wanted);
+
+  Model model = build(data.preprocessing);
+  ModelSize size{.activations = static_cast<double>(c10::multiply_integers(wanted.sample))};
+  std::set<const void*> seen;
+  for (const auto& [name, values] : make_task(model, task_.target)->weights().parameters) {
+    if (values.requires_grad() && seen.insert(values.const_data_ptr()).second)
+      size.parameters += static_cast<double>(values.numel());
+  }
+  wanted.require_room(size);
+  return model;
+}
+
+std::string ModelChoice::identity() const {
+  return exported_ ? concat("the archive with digest ", exported_->facts().digest) : name_;
+}
+
+void ModelChoice::require_batch_sizes(World& world, const Data& data, const TrainerOptions& trainer) const {
+  const Loader loader(world, data.train, trainer.loader);
+  const auto require = [&](int64_t samples, int64_t batch, const char* purpose, const char* remedy) {
+    for (const int64_t size : {std::min(samples, batch), samples % batch}) {
+      if (size == 0 || wiring_->batch_sizes().admits(size)) continue;
+      throw InputError(quote(name_), " was exported for micro-batches of ", wiring_->batch_sizes().describe(),
+                       " samples, and ", purpose, " would give it ", size,
+                       ". Export it with a dynamic batch size, as lockstep.export does; or ", remedy, ".");
+    }
+  };
+  require(loader.global_batch(), loader.batch_size(), "training", "change --batch-size");
+  const int64_t last = trainer.loader.drop_last ? 0 : loader.samples_per_epoch() % loader.global_batch();
+  require(last, loader.batch_size(), "an epoch's last update", "pass --drop-last");
+  for (const auto& part : {data.valid, data.test}) {
+    require(part ? part->size() : 0, trainer.evaluation.batch_size.value_or(loader.batch_size()), "evaluation",
+            "change --eval-batch-size");
+  }
+}
+
+void ModelChoice::fit_to(World& world, const Data& data, const Task& task, TrainerOptions& trainer) const {
+  const bool has_batch_norm = task.has_batch_norm();
+  if (trainer.sync_batch_norm && !has_batch_norm) {
+    throw InputError("--sync-batch-norm has no effect, as the model has no batch norm",
+                     exported_
+                         ? " that is whole and in training mode. Export it without decompositions, or drop the flag."
+                         : ". The cnn has one with --model-option batch-norm=true.");
+  }
+  if (trainer.optimizer.reproducible && (has_batch_norm || (exported_ && exported_->facts().writes_parameters))) {
+    throw InputError("--reproducible cannot cover ",
+                     has_batch_norm ? "batch norm" : "a model that writes to its weights in forward",
+                     ", as the result would depend on the rank count. Drop it, or change the model.");
+  }
+  if (!exported_) return;
+  const ExportedFacts& facts = exported_->facts();
+  if (trainer.max_steps != 0 && !facts.cannot_train.empty()) throw InputError(facts.cannot_train);
+  if ((data.valid || data.test) && !facts.cannot_evaluate.empty()) throw InputError(facts.cannot_evaluate);
+  if (!wiring_->has_scores() && !trainer.metrics.empty())
+    throw InputError("the model returns no scores for the metrics. Pass --metrics none.");
+  require_batch_sizes(world, data, trainer);
+  const SlowPhase phase("trying the model");
+  wiring_->check(data);
+
+  if (facts.had_sync_batch_norm && trainer.sync_batch_norm)
+    world.print("The model had SyncBatchNorm, so --sync-batch-norm is on.");
+}
+
+void ModelChoice::refuse_doubtful(const Data& data, const TrainerOptions& trainer) const {
+  if (!exported_ || !wiring_) return;
+  const ExportedFacts& facts = exported_->facts();
+  if (!facts.from_companion && !may_be_unchecked_) {
+    throw InputError(
+        quote(name_), " was not compared with the model in Python, so a custom gradient, a hook or a branch ",
+        "on self.training may be lost in it",
+        facts.fixed_arguments.empty() ? "" : concat(" (fixed arguments: ", join(facts.fixed_arguments), ")"),
+        ". Export it with lockstep.export, which checks; or pass --unchecked-model.");
+  }
+  if (!trainer.loader.global_batch || trainer.loader.batch_size) return;
+  const SlowPhase phase("trying the model");
+  if (!facts.writes_buffers && !wiring_->mixes_samples(*data.train)) return;
+  throw InputError(
+      quote(name_),
+      facts.writes_buffers ? " changes a buffer in forward" : " has a loss that is no mean over single samples",
+      ", so its result depends on the micro-batch, and with --global-batch alone that depends on the rank ",
+      "count. Add --batch-size, to say how many samples meet.");
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,202 @@
+// Rank 0 learns which pieces each rank holds, lays out the shards, and then asks for one chunk after another and
+// writes it to its place. So it holds one chunk at a time, and the others only answer. A last request ends the save.
+
+#include <algorithm>
+
+#include <fcntl.h>
+#include <nlohmann/json.hpp>
+
+#include <lockstep/io/checkpoint/checkpoint_writer.h>
+#include <lockstep/io/files.h>
+#include <lockstep/io/files/tensor_types.h>
+#include <lockstep/io/hdf5/hdf5.h>
+#include <lockstep/runtime/mpi.h>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr size_t chunk_bytes = size_t{4} << 20U;
+
+/// Part of the `piece`-th piece that a rank listed. No bytes means that the save is over.
+struct Request {
+  size_t piece = 0;
+  size_t offset = 0;
+  size_t bytes = 0;
+};
+
+struct HeldPiece {
+  int rank = 0;
+  size_t index = 0;   ///< In that rank's list.
+  size_t offset = 0;  ///< In the tensor, in bytes.
+  size_t bytes = 0;
+};
+
+using Catalogue = std::map<std::string, std::vector<HeldPiece>>;
+
+void send_to(const MpiComm& comm, int rank, const void* data, size_t bytes) {
+  Transfers transfers(comm);
+  transfers.send(rank, data, bytes);
+  transfers.wait();
+}
+
+void receive_from(const MpiComm& comm, int rank, void* data, size_t bytes) {
+  Transfers transfers(comm);
+  transfers.receive(rank, data, bytes);
+  transfers.wait();
+}
+
+void send_text(const MpiComm& comm, int rank, const std::string& text) {
+  const size_t length = text.size();
+  send_to(comm, rank, &length, sizeof length);
+  send_to(comm, rank, text.data(), length);
+}
+
+std::string receive_text(const MpiComm& comm, int rank) {
+  size_t length = 0;
+  receive_from(comm, rank, &length, sizeof length);
+  std::string text(length, '\0');
+  receive_from(comm, rank, text.data(), length);
+  return text;
+}
+
+// This rank's pieces, and their list for rank 0.
+struct Holdings {
+  std::vector<const std::byte*> pieces;
+  std::string list;
+
+  explicit Holdings(const Snapshot& snapshot) {
+    nlohmann::json entries = nlohmann::json::array();
+    for (const auto& [name, of_tensor] : snapshot.pieces) {
+      for (const auto& [offset, values] : of_tensor) {
+        pieces.push_back(static_cast<const std::byte*>(values.const_data_ptr()));
+        entries.push_back({name, static_cast<size_t>(offset) * values.itemsize(), values.nbytes()});
+      }
+    }
+    nlohmann::json::to_msgpack(entries, list);
+  }
+};
+
+std::string serve(const MpiComm& comm, const Holdings& mine) {
+  send_text(comm, 0, mine.list);
+  for (Request request;;) {
+    receive_from(comm, 0, &request, sizeof request);
+    if (request.bytes == 0) return receive_text(comm, 0);
+    send_to(comm, 0, mine.pieces.at(request.piece) + request.offset, request.bytes);
+  }
+}
+
+Catalogue collect_catalogue(const MpiComm& comm, const Holdings& mine) {
+  Catalogue catalogue;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    size_t index = 0;
+    for (const auto& entry : nlohmann::json::from_msgpack(rank == 0 ? mine.list : receive_text(comm, rank))) {
+      catalogue[entry[0]].push_back({.rank = rank, .index = index++, .offset = entry[1], .bytes = entry[2]});
+    }
+  }
+  return catalogue;
+}
+
+void require_covered(const std::string& name, const StoredTensor& tensor, std::vector<HeldPiece>& pieces) {
+  std::ranges::sort(pieces, {}, &HeldPiece::offset);
+  size_t covered = 0;
+  bool seamless = true;
+  for (const HeldPiece& piece : pieces) {
+    seamless = seamless && piece.offset == covered;
+    covered += piece.bytes;
+  }
+  if (!seamless || covered != tensor.bytes())
+    throw Error("the ranks' pieces of ", quote(name), " do not cover it once");
+}
+
+// Tensors stay whole, so one that is larger than the limit has a shard to itself.
+std::vector<std::vector<Hdf5File::Reserved>> plan_shards(Manifest& manifest, size_t limit) {
+  std::vector<std::vector<Hdf5File::Reserved>> shards(1);
+  size_t filled = 0;
+  for (auto& [name, tensor] : manifest.tensors) {
+    if (filled > 0 && filled + tensor.bytes() > limit) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    filled += tensor.bytes();
+    tensor.shard = shards.size() - 1;
+    shards.back().push_back({.name = name, .sizes = tensor.sizes, .type = tensor_type_named(tensor.type).type});
+  }
+  return shards;
+}
+
+struct ShardFiller {
+  const MpiComm& comm;
+  const Holdings& mine;
+  std::vector<std::byte> chunk;
+
+  void write(const File& file, size_t tensor_offset, const HeldPiece& piece) {
+    if (piece.rank == 0) {
+      file.write_at(tensor_offset + piece.offset, mine.pieces[piece.index], piece.bytes);
+      return;
+    }
+    for (size_t done = 0; done < piece.bytes; done += chunk_bytes) {
+      const Request request{.piece = piece.index, .offset = done, .bytes = std::min(chunk_bytes, piece.bytes - done)};
+      chunk.resize(std::max(chunk.size(), request.bytes));
+      send_to(comm, piece.rank, &request, sizeof request);
+      receive_from(comm, piece.rank, chunk.data(), request.bytes);
+      file.write_at(tensor_offset + piece.offset + done, chunk.data(), request.bytes);
+    }
+  }
+};
+
+void write_shards(const fs::path& folder, Manifest& manifest, Catalogue& catalogue, size_t limit, ShardFiller filler) {
+  for (const auto& tensors : plan_shards(manifest, limit)) {
+    const fs::path path = folder / shard_name(manifest.shards.size());
+    const std::vector<size_t> offsets = Hdf5File::lay_out(path, tensors);
+    const File file(path, O_WRONLY);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      std::vector<HeldPiece>& pieces = catalogue[tensors[i].name];
+      require_covered(tensors[i].name, manifest.tensors.at(tensors[i].name), pieces);
+      for (const HeldPiece& piece : pieces) filler.write(file, offsets[i], piece);
+      file.start_sync();
+    }
+    manifest.shards.push_back({.bytes = file.size(), .checksum = checksum_of_file(path)});
+    file.sync();
+    file.close();
+  }
+}
+
+std::string reason_for(const std::exception& error) {
+  const auto* of_files = dynamic_cast<const fs::filesystem_error*>(&error);
+  if (of_files == nullptr) return error.what();
+  return concat("cannot write ", quote_path(of_files->path1()), ": ", of_files->code().message());
+}
+
+}  // namespace
+
+void CheckpointWriter::write(Snapshot& snapshot, std::optional<int64_t> spared_step) {
+  const Holdings mine(snapshot);
+  std::string failure;
+  if (comm.rank() != 0) {
+    failure = serve(comm, mine);
+  } else {
+    Catalogue catalogue = collect_catalogue(comm, mine);
+    fs::path temporary;
+    try {
+      temporary = folder.begin(snapshot.manifest.step);
+      write_shards(temporary, snapshot.manifest, catalogue, shard_bytes, {.comm = comm, .mine = mine});
+      folder.publish(temporary, snapshot.manifest);
+      folder.rotate(keep, spared_step);
+    } catch (const std::exception& error) {
+      failure = concat("rank 0 on ", host_name(), ": ", reason_for(error));
+      std::error_code ignored;
+      if (!temporary.empty()) fs::remove_all(temporary, ignored);
+    }
+    for (int rank = 1; rank < comm.size(); ++rank) {
+      const Request over;
+      send_to(comm, rank, &over, sizeof over);
+      send_text(comm, rank, failure);
+    }
+  }
+  if (!failure.empty()) {
+    throw JobError("saving the checkpoint of update ", snapshot.manifest.step, " failed on ", failure,
+                   ". Earlier checkpoints are untouched; make room or mend the folder, and start the job again.");
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/collectives/communicator.h>
+#include <lockstep/collectives/ranks.h>
+#include <lockstep/io/checkpoint/checkpoint_folder.h>
+#include <lockstep/io/files.h>
+#include <lockstep/io/weights.h>
+#include <lockstep/runtime/option_names.h>
+
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoadReport, loaded, missing, unexpected, other_shape)
+
+namespace {
+
+std::string listed(const std::vector<std::string>& names) {
+  constexpr size_t most = 8;
+  std::vector<std::string> shown;
+  for (size_t i = 0; i < std::min(most, names.size()); ++i) shown.push_back(printable(names[i]));
+  return concat(join(shown), names.size() > most ? concat(" and ", names.size() - most, " more") : "");
+}
+
+TensorMap without_prefixes(const TensorMap& stored, const TensorMap& model, const LoadOptions& options) {
+  std::vector<std::string> prefixes{options.strip_prefix};
+  if (options.partial) prefixes.insert(prefixes.end(), {"module.", "_orig_mod.", "module."});
+  TensorMap renamed;
+  for (const auto& [original, values] : stored) {
+    std::string name = original;
+    for (const std::string& prefix : prefixes) {
+      if (!model.contains(name) && name.starts_with(prefix)) name.erase(0, prefix.size());
+    }
+    if (!renamed.emplace(name, values).second) {
+      throw InputError("two tensors of the file are both ", quote(name), " once their prefix is taken off");
+    }
+  }
+  return renamed;
+}
+
+LoadReport match(const TensorMap& stored, const TensorMap& model) {
+  LoadReport report;
+  for (const auto& [name, values] : stored) {
+    const auto target = model.find(name);
+    if (target == model.end()) {
+      report.unexpected.push_back(name);
+    } else if (target->second.sizes() != values.sizes()) {
+      report.other_shape.push_back(concat(name, ' ', values.sizes(), " for ", target->second.sizes()));
+    } else {
+      report.loaded.push_back(name);
+    }
+  }
+  for (const auto& entry : model) {
+    // Files often hold a tied weight under only one of its names.
+    const auto is_twin = [&](const std::string& name) { return tied(model.at(name), entry.second); };
+    if (!stored.contains(entry.first) && std::ranges::none_of(report.loaded, is_twin))
+      report.missing.push_back(entry.first);
+  }
+  return report;
+}
+
+LoadReport load_here(const Weights& weights, const std::filesystem::path& source, const LoadOptions& options) {
+  const TensorMap model = weights.all();
+  const TensorMap stored = without_prefixes(read_weights(source).tensors, model, options);
+  LoadReport report = match(stored, model);
+  const bool exact = report.missing.empty() && report.unexpected.empty() && report.other_shape.empty();
+  if (report.loaded.empty() || (!options.partial && !exact)) {
+    throw InputError(
+        detail::quote_path(source), " does not fit the model: ", report.summary(), ". Check the model's options",
+        options.partial ? " and the prefix." : concat(", or load what fits with ", option("init-partial"), "."));
+  }
+  for (const std::string& name : report.loaded) model.at(name).detach().copy_(stored.at(name));
+  return report;
+}
+
+void require_same_model(World& world, const TensorMap& tensors) {
+  std::string outline;
+  for (const auto& [name, tensor] : tensors) {
+    outline += concat(printable(name), ' ', tensor.scalar_type(), tensor.sizes(),
+                      tensor.requires_grad() ? "" : " frozen", '\n');
+  }
+  const std::vector<std::string> here = split(outline, '\n');
+  const std::vector<std::string> on_main = split(broadcast_bytes(world, outline), '\n');
+  const auto [mine, theirs] = std::ranges::mismatch(here, on_main);
+  if (here != on_main) {
+    throw Error("the ranks built different models: this one has ", quote(mine == here.end() ? "" : *mine),
+                " where rank 0 has ", quote(theirs == on_main.end() ? "" : *theirs));
+  }
+}
+
+}  // namespace
+
+void Weights::add(const std::string& name, const Weights& other) {
+  const std::string prefix = name.empty() ? "" : name + '.';
+  for (const auto& [key, tensor] : other.parameters) parameters.emplace_back(prefix + key, tensor);
+  for (const auto& [key, tensor] : other.buffers) buffers.emplace_back(prefix + key, tensor);
+}
+
+TensorMap Weights::all() const {
+  TensorMap tensors;
+  for (const NamedTensors* list : {&parameters, &buffers}) {
+    for (const auto& [name, tensor] : *list) {
+      if (!tensor.defined()) throw Error("the weight ", quote(name), " is undefined");
+      if (!tensors.emplace(name, tensor).second) throw Error("two weights are named ", quote(name));
+    }
+  }
+  return tensors;
+}
+
+TensorMap Weights::mapped(const std::function<at::Tensor(const at::Tensor&)>& convert) const {
+  TensorMap converted;
+  std::map<const void*, std::pair<at::Tensor, at::Tensor>> seen;
+  for (const auto& [name, tensor] : all()) {
+    auto& [original, result] = seen[tensor.const_data_ptr()];
+    if (!original.defined() || !tied(original, tensor)) {
+      original = tensor;
+      result = convert(tensor.detach());
+    }
+    converted[name] = result;
+  }
+  return converted;
+}
+
+bool tied(const at::Tensor& first, const at::Tensor& second) {
+  return first.is_same(second) || (first.numel() > 0 && first.const_data_ptr() == second.const_data_ptr() &&
+                                   first.sizes() == second.sizes() && first.strides() == second.strides());
+}
+
+void replicate(World& world, const Weights& weights) {
+  const TensorMap tensors = weights.all();
+  require_same_model(world, tensors);
+  for (const auto& [name, tensor] : tensors) {
+    if (world.size() == 1) break;
+    const at::Tensor plain = tensor.detach().cpu().contiguous();
+    host_communicator(world).broadcast(plain);
+    if (plain.const_data_ptr() != tensor.const_data_ptr()) tensor.detach().copy_(plain);
+  }
+  for (const auto& [name, moved] :
+       weights.mapped([&](const at::Tensor& tensor) { return tensor.to(world.device()); })) {
+    if (tensors.at(name).device() != world.device()) tensors.at(name).set_data(moved);
+  }
+}
+
+std::string LoadReport::summary() const {
+  std::string text = concat(counted(std::ssize(loaded), "tensor"), " matched");
+  if (!missing.empty()) text += concat("; missing: ", listed(missing));
+  if (!unexpected.empty()) text += concat("; unexpected: ", listed(unexpected));
+  if (!other_shape.empty()) text += concat("; of another shape: ", listed(other_shape));
+  return text;
+}
+
+void save_weights(World& world, const Weights& weights, const std::filesystem::path& file) {
+  const SlowPhase phase("saving weights");
+  on_main(world, [&] { write_safetensors(file, {.tensors = weights.all()}); });
+}
+
+LoadReport load_weights(World& world, const Weights& weights, const std::filesystem::path& source,
+                        const LoadOptions& options) {
+  const SlowPhase phase("loading weights");
+  world.barrier();  // Ranks that share weights may still be reading them.
+  const std::string report = on_main(world, [&] { return nlohmann::json(load_here(weights, source, options)).dump(); });
+  replicate(world, weights);
+  world.barrier();
+  return nlohmann::json::parse(report);
+}
+
+NamedTensorFile read_weights(const std::filesystem::path& source, const std::string& section) {
+  if (!std::filesystem::is_directory(source)) return read_safetensors(source);
+  const auto [path, manifest] = detail::locate_checkpoint(source);
+  NamedTensorFile content;
+  std::set<std::string> sections;
+  for (const auto& [name, stored] : manifest.tensors) {
+    sections.insert(name.substr(0, name.rfind('/')));
+    if (name.starts_with(section + '/')) {
+      content.tensors[name.substr(section.size() + 1)] = detail::read_stored_tensor(path, manifest, name);
+    }
+  }
+  if (content.tensors.empty()) {
+    throw InputError(detail::quote_path(path), ": ", unknown_name("part", section, {sections.begin(), sections.end()}));
+  }
+  constexpr std::string_view metadata = "trainer/metadata/";
+  for (const auto& [name, value] : manifest.values) {
+    const auto* text = std::get_if<std::string>(&value);
+    if (text != nullptr && name.starts_with(metadata)) content.metadata[name.substr(metadata.size())] = *text;
+  }
+  return content;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+
+#include <lockstep/io/features/missing_values.h>
+#include <lockstep/io/features/samples.h>
+#include <lockstep/io/features/scaling.h>
+#include <lockstep/io/files.h>
+
+namespace lockstep::detail {
+namespace {
+
+at::Tensor one_hot(const at::Tensor& ids, const Feed& feed) {
+  return at::zeros({ids.size(0), feed.one_hot}, feed.type).scatter_(1, ids.to(at::kLong).unsqueeze(1), 1);
+}
+
+// `joined` has the sequences of `rows` end to end.
+void add_padded(const Feed& feed, RowSpan rows, const at::Tensor& joined, Batch& batch) {
+  int64_t longest = std::max<int64_t>(feed.length, 1);
+  for (const int64_t row : rows) longest = std::max(longest, feed.column.span(row).length);
+  std::vector<int64_t> sizes = joined.sizes().vec();
+  sizes.front() = longest;
+  sizes.insert(sizes.begin(), std::ssize(rows));
+  const at::Tensor padded = at::full(sizes, feed.padding, joined.options());
+  const at::Tensor mask = at::zeros({std::ssize(rows), longest}, at::kBool);
+
+  const int64_t token_bytes = padded.stride(1) * padded.element_size();
+  const std::byte* from = bytes_of(joined);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    const int64_t length = feed.column.span(rows[static_cast<size_t>(i)]).length;
+    std::copy_n(from, length * token_bytes, bytes_of(padded) + (i * longest * token_bytes));
+    std::fill_n(mask.data_ptr<bool>() + (i * longest), length, true);
+    from += length * token_bytes;
+  }
+  batch[feed.name] = padded;
+  if (!feed.mask.empty()) batch[feed.mask] = mask;
+}
+
+class Samples final : public Dataset {
+ public:
+  Samples(Split split, const Preprocessing& learnt)
+      : split_(std::move(split)), scaler_(learnt), rounds_first_(learnt.revision == 0) {}
+
+  int64_t also_in_training() const override { return split_.also_in_training; }
+
+  int64_t size() const override { return split_.rows.numel(); }
+
+  Batch batch(const Selection& selection) const override {
+    const at::Tensor chosen = take_rows(split_.rows, selection.rows);
+    const RowSpan rows = values_of<int64_t>(chosen);
+    Batch batch;
+    for (const Feed& feed : split_.feeds) {
+      at::Tensor values = feed.column.take(rows);
+      // Far from zero, fp32 would round away the differences that scaling is to bring out.
+      const bool wide = feed.scaled && !rounds_first_ && values.itemsize() >= 4 && values.scalar_type() != at::kFloat;
+      values = feed.one_hot > 0 ? one_hot(values, feed) : values.to(wide ? at::kDouble : feed.type);
+      if (feed.zero_missing) values.nan_to_num_(0, 0, 0);
+      if (feed.hides_ignored) values.masked_fill_(values.eq(ignored_label), NAN);
+      if (feed.scaled) scaler_.apply(values);
+      values = values.to(feed.type);
+      if (feed.column.is_sequences()) {
+        add_padded(feed, rows, values, batch);
+      } else {
+        batch[feed.name] = std::move(values);
+      }
+      if (!feed.alias.empty()) batch[feed.alias] = batch[feed.name];
+    }
+    return batch;
+  }
+
+  std::string fingerprint() const override {
+    std::call_once(fingerprinted_, [this] {
+      Checksum checksum;
+      for (const Feed& feed : split_.feeds) {
+        feed.column.for_each_block(values_of<int64_t>(split_.rows), [&](RowSpan rows, const at::Tensor& block) {
+          const bool converts = feed.fingerprint_type != at::ScalarType::Undefined && block.is_floating_point();
+          const at::Tensor values = converts ? block.to(feed.fingerprint_type) : block;
+          checksum.add(values.const_data_ptr(), values.nbytes());
+          for (const int64_t row : feed.column.is_sequences() ? rows : RowSpan()) {
+            const int64_t length = feed.column.span(row).length;
+            checksum.add(&length, sizeof length);
+          }
+        });
+      }
+      fingerprint_ = checksum.hex();
+    });
+    return fingerprint_;
+  }
+
+ private:
+  Split split_;
+  Scaler scaler_;
+  bool rounds_first_;
+  mutable std::once_flag fingerprinted_;
+  mutable std::string fingerprint_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Dataset> make_samples(Split split, const Preprocessing& learnt) {
+  if (!split.rows.defined() || split.rows.numel() == 0) return nullptr;
+  return std::make_shared<Samples>(std::move(split), learnt);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <lockstep/io/arrays/column.h>
+#include <lockstep/io/arrays/serializer.h>
+#include <lockstep/io/dataset.h>
+#include <lockstep/io/preprocessing.h>
+
+namespace lockstep::detail {
+
+/// How a column becomes a field of each batch. Values keep their stored type, bytes for images, until then.
+struct Feed {
+  std::string name;
+  Column column;
+  at::ScalarType type = at::kLong;
+  bool zero_missing = false;
+  /// Values of -100 become NaN.
+  bool hides_ignored = false;
+  /// The values were parsed or joined, in more precision than the batches have. The fingerprint is of this type.
+  at::ScalarType fingerprint_type = at::ScalarType::Undefined;
+  /// By what was learnt from the training rows.
+  bool scaled = false;
+  /// Sequences are padded with `padding` to `length`, or with 0 to the batch's longest.
+  int64_t padding = 0;
+  int64_t length = 0;
+  /// Above 0, ids become vectors of this width.
+  int64_t one_hot = 0;
+  /// Names for the mask of a sequence, and for the same tensor again.
+  std::string mask;
+  std::string alias;
+
+  void travel(Serializer& serializer) {
+    serializer.carry_all(name, column.values, column.spans, type, zero_missing, hides_ignored, fingerprint_type, scaled,
+                         padding, length, one_hot, mask, alias);
+  }
+};
+
+/// Some rows of some columns.
+struct Split {
+  std::vector<Feed> feeds;
+  /// Undefined if there are none.
+  at::Tensor rows;
+  int64_t also_in_training = 0;
+
+  void travel(Serializer& serializer) { serializer.carry_all(feeds, rows, also_in_training); }
+};
+
+/// Null if the split has no rows.
+std::shared_ptr<const Dataset> make_samples(Split split, const Preprocessing& learnt);
+
+}  // namespace lockstep::detail

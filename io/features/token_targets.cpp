@@ -1,0 +1,130 @@
+#include <algorithm>
+
+#include <lockstep/io/features/labels.h>
+#include <lockstep/io/features/sequences.h>
+#include <lockstep/io/features/targets.h>
+#include <lockstep/io/features/tokens.h>
+#include <lockstep/runtime/option_names.h>
+
+namespace lockstep::detail {
+namespace {
+
+Feed padded_targets(Column column, const DataOptions& options) {
+  return {.name = "y",
+          .column = std::move(column),
+          .padding = options.needs.ignore_index,
+          .length = options.needs.shortest};
+}
+
+class Tags final : public Targets {
+ public:
+  Tags(const InputSource& source, const Sequences& inputs)
+      : source_(source), inputs_(inputs), labels_(source, read_words()) {}
+
+  int64_t rows() const override { return labels_.words().rows(); }
+
+  void find_missing(MissingValues& missing_values) const override {
+    for (int64_t row = 0; row < rows(); ++row) {
+      if (labels_.words().row(row).empty() || labels_.has_gap(row)) {
+        missing_values.report(row, source_.fields);
+      } else if (inputs_.whole_length(row) > 0 && !fits(labels_.words(), row)) {
+        throw InputError(source_.file.place(row, source_.fields.front()), " has ",
+                         counted(std::ssize(labels_.words().row(row)), "label"), " for ",
+                         counted(inputs_.whole_length(row), "token"),
+                         ". Give one for each, as a list or as a string of that length.");
+      }
+    }
+  }
+
+  void learn(RowSpan training_rows, Preprocessing& learnt) const override { labels_.learn(training_rows, learnt); }
+
+  // With a label for each letter, a k-mer takes that of its middle.
+  Feed feed(RowSpan rows, const Preprocessing& learnt) override {
+    const Column whole = Column::of_starts(labels_.encode(rows, learnt), labels_.words().starts());
+    const Column centred = whole.with_spans([&](int64_t row, Span span) {
+      return Span{.begin = span.begin + (std::max<int64_t>(0, span.length - inputs_.whole_length(row)) / 2)};
+    });
+    return padded_targets(inputs_.cut_alike(centred, learnt), source_.options);
+  }
+
+ private:
+  bool fits(const Words& words, int64_t row) const {
+    const int64_t spare = std::ssize(words.row(row)) - inputs_.whole_length(row);
+    return spare == 0 || spare == inputs_.overlap();
+  }
+
+  // A string has a label in each character or between spaces, whichever fits more rows. One of digits is no number.
+  Words read_words() const {
+    const DataFile& file = source_.file;
+    const std::string& field = source_.fields.front();
+    const FieldKind kind = file.kind(field);
+    if (kind == FieldKind::word_lists || (kind == FieldKind::numbers && !file.is_table(field))) return source_.words();
+    const Names cells = file.text(field);
+    if (kind == FieldKind::numbers &&
+        std::ranges::any_of(cells, [](const auto& cell) { return cell.starts_with('['); })) {
+      return source_.words();
+    }
+    const auto rows_that_fit = [&](const Words& words) {
+      return std::ranges::count_if(first_rows(std::min(words.rows(), inputs_.rows())),
+                                   [&](int64_t row) { return fits(words, row); });
+    };
+    Words letters = tokenise(cells, "characters");
+    Words spaced = tokenise(cells, "words");
+    return rows_that_fit(letters) >= rows_that_fit(spaced) ? std::move(letters) : std::move(spaced);
+  }
+
+  InputSource source_;
+  const Sequences& inputs_;
+  ClassLabels labels_;
+};
+
+class NextTokens final : public Targets {
+ public:
+  NextTokens(const InputSource& source, const Sequences& inputs) : source_(source), inputs_(inputs) {
+    if (source.fields.empty()) return;
+    labels_ = held(source.file.numbers(source.fields, at::kDouble), source.options).as_sequences();
+    if (!inputs.fits(*labels_) || !labels_->values->holds_integers()) {
+      throw InputError(
+          source.file.name(), ": a language model's ", quote(source.fields.front()),
+          " must be the input's token ids again, with -100 for those that do not count. Mend or rename it.");
+    }
+  }
+
+  int64_t rows() const override { return inputs_.rows(); }
+  void find_missing(MissingValues& /*missing_values*/) const override {}
+  void learn(RowSpan /*training_rows*/, Preprocessing& learnt) const override {
+    learnt.outputs = learnt.vocabulary_size;
+  }
+
+  Feed feed(RowSpan rows, const Preprocessing& learnt) override {
+    const Column targets = inputs_.next_tokens(learnt, labels_);
+    const bool knows_vocabulary = !source_.options.needs.has_own_tokens || source_.options.vocabulary;
+    targets.for_each_block(labels_ ? rows : RowSpan(), [&](RowSpan block_rows, const at::Tensor& block) {
+      const at::Tensor ids = block.to(at::kLong);
+      const at::Tensor negative = ids.lt(0) & ids.ne(ignored_label);
+      const at::Tensor bad = (knows_vocabulary ? negative | ids.ge(learnt.outputs) : negative).nonzero();
+      if (bad.numel() == 0) return;
+      throw InputError(
+          source_.file.place(locate(targets, block_rows, bad[0].item<int64_t>()).first, source_.fields.front()),
+          " has a label that is neither a token id nor -100. Mend it.");
+    });
+    return padded_targets(targets, source_.options);
+  }
+
+ private:
+  InputSource source_;
+  const Sequences& inputs_;
+  std::optional<Column> labels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Targets> read_token_targets(const InputSource& source, const Inputs& inputs) {
+  const auto* sequences = dynamic_cast<const Sequences*>(&inputs);
+  if (sequences == nullptr)
+    throw InputError("this ", option("task"), " needs sequences, and the weights were trained on other inputs.");
+  if (source.options.target == Target::tags) return std::make_unique<Tags>(source, *sequences);
+  return std::make_unique<NextTokens>(source, *sequences);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <lockstep/models/exported/program/program.h>
+
+namespace lockstep::exported {
+
+struct Weight {
+  std::string name;
+  at::Tensor values;
+  bool is_parameter = false;
+};
+
+struct Contents {
+  ExportedFacts facts;
+  /// The state_dict, in its order.
+  std::vector<Weight> weights;
+  Program training;
+  Program evaluation;
+};
+
+/// With no `type`, the model keeps its own.
+Contents read_archive(const std::filesystem::path& path, std::optional<at::ScalarType> type);
+
+}  // namespace lockstep::exported

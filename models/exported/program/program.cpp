@@ -1,0 +1,104 @@
+#include <algorithm>
+
+#include <ATen/ops/arange.h>
+
+#include <lockstep/models/exported/program/executor.h>
+#include <lockstep/models/exported/program/program.h>
+#include <lockstep/runtime/error.h>
+
+namespace lockstep::exported {
+namespace {
+
+using Kind = Program::Input::Kind;
+
+const at::Tensor& checked(const TensorMap& given, const ExportedTensor& spec) {
+  const auto found = given.find(spec.name);
+  if (found == given.end()) throw InputError("the exported model's input ", quote(spec.name), " was not given.");
+  const at::Tensor& tensor = found->second;
+  if (!std::ranges::equal(spec.sizes, tensor.sizes(),
+                          [](const auto& range, int64_t size) { return range.admits(size); })) {
+    throw InputError("the model was exported for an input ", quote(spec.name), " of ", spec.describe(),
+                     ", and got the shape ", tensor.sizes(),
+                     ". Export it with dynamic sizes, as lockstep.export does, or change the data.");
+  }
+  return tensor;
+}
+
+at::Tensor argument_for(const Program::Input& input, const at::Tensor& tensor, Program::Pass pass) {
+  if (pass == Program::Pass::probe && input.kind == Kind::parameter && !tensor.any().item<bool>()) {
+    return at::arange(tensor.numel(), tensor.options()).cos().div(10).view(tensor.sizes());
+  }
+  // Backward needs the values that forward saw, and the caller may have other uses for a batch.
+  const bool spared =
+      input.replaced_by || (input.use.written && (input.kind == Kind::given || pass != Program::Pass::real));
+  return spared ? tensor.clone() : tensor;
+}
+
+at::Tensor divisor(const at::Tensor& labels, const c10::IValue& class_weights, int64_t ignore_index) {
+  // A mean with probabilities for labels is over the samples, whatever the weights.
+  if (labels.is_floating_point())
+    return at::scalar_tensor(labels.numel() / labels.size(labels.dim() > 1 ? 1 : 0), at::kDouble);
+  const at::Tensor counts = labels.ne(ignore_index);
+  if (!class_weights.isTensor() || !class_weights.toTensor().defined()) return counts.sum(at::kDouble);
+  return (class_weights.toTensor().detach().take((labels * counts).to(at::kLong)) * counts).sum(at::kDouble);
+}
+
+}  // namespace
+
+void Program::tap_cross_entropies() {
+  for (Output& output : outputs) {
+    const Node* node =
+        output.spec.sizes.empty() ? only_mean_cross_entropy(graph, graph.outputs[output.index]) : nullptr;
+    if (node == nullptr) continue;
+    output.spec.ignore_index = node->argument("ignore_index")->constant.toInt();
+    output.spec.labels = labels_of(graph, *node);
+    output.labels = graph.outputs.size();
+    graph.outputs.insert(graph.outputs.end(), {*node->argument("target"), *node->argument("weight")});
+  }
+  graph.plan_lifetimes();
+}
+
+TensorMap Program::run(const TensorMap& given, Pass pass) {
+  const auto weight = std::ranges::find(inputs, Kind::parameter, &Input::kind);
+  const c10::Device device =
+      weight != inputs.end() ? weight->tensor.device() : (given.empty() ? at::kCPU : given.begin()->second.device());
+  std::vector<c10::IValue> arguments;
+  std::vector<std::pair<const Input*, int64_t>> versions;
+  for (Input& input : inputs) {
+    if (input.kind == Kind::fixed) {
+      arguments.emplace_back();
+      continue;
+    }
+    if (input.kind == Kind::constant && input.tensor.device() != device) input.tensor = input.tensor.to(device);
+    const at::Tensor& tensor = input.kind == Kind::given ? checked(given, input.spec) : input.tensor;
+    arguments.emplace_back(argument_for(input, tensor, pass));
+    if (input.kind == Kind::constant && input.use.written)
+      versions.emplace_back(&input, arguments.back().toTensor()._version());
+  }
+  std::vector<c10::IValue> watched = versions.empty() ? std::vector<c10::IValue>() : arguments;
+  const std::vector<c10::IValue> results = execute(graph, std::move(arguments), device);
+
+  for (const auto& [input, version] : versions) {
+    if (watched[static_cast<size_t>(input - inputs.data())].toTensor()._version() != version)
+      refuse_changing_constant(input->spec.name);
+  }
+  for (const Input& input : inputs) {
+    if (input.replaced_by && pass == Pass::real)
+      input.tensor.variable_data().copy_(results[*input.replaced_by].toTensor().detach());
+  }
+  TensorMap named;
+  for (const auto& [spec, index, labels] : outputs) {
+    named[spec.name] = results[index].toTensor();
+    if (labels && spec.ignore_index)
+      named[divisor_of(spec.name)] = divisor(results[*labels].toTensor(), results[*labels + 1], *spec.ignore_index);
+  }
+  return named;
+}
+
+void refuse_changing_constant(const std::string& name) {
+  throw InputError("the exported model changes ", quote(name),
+                   ", which is not in its state_dict, so a resume would lose that. ",
+                   "Register it as a persistent buffer.");
+}
+
+}  // namespace lockstep::exported

@@ -1,0 +1,87 @@
+// Every operator passes the dispatcher's BackendSelect stage, below autograd and autocast. The matrix products have no
+// use for it, so a kernel there can take a call, or give it its output.
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/mm.h>
+#include <torch/library.h>
+
+#include <lockstep/trainers/dispatch/gemm_override.h>
+#include <lockstep/trainers/dispatch/gradient_placement.h>
+#include <lockstep/trainers/kernels/small_gemm.h>
+
+namespace lockstep::detail {
+namespace {
+
+c10::DispatchKeySet after_this(c10::DispatchKeySet keys) {
+  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+}
+
+bool is_plain(c10::DispatchKeySet keys) { return after_this(keys).highestPriorityTypeId() == c10::DispatchKey::CPU; }
+
+bool is_turned(const at::Tensor& matrix) { return matrix.stride(0) == 1 && matrix.stride(1) == matrix.size(0); }
+
+// The kernels use one thread.
+bool may_be_small(c10::DispatchKeySet keys, const at::Tensor& left, const at::Tensor& right) {
+  return is_plain(keys) && left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0) &&
+         left.scalar_type() == at::kFloat && right.scalar_type() == at::kFloat && at::get_num_threads() == 1;
+}
+
+const float* data(const at::Tensor& tensor) { return tensor.const_data_ptr<float>(); }
+
+// Undefined if it is no such product.
+at::Tensor as_forward(const at::Tensor& x, const at::Tensor& turned_weight, const float* bias) {
+  const LayerSizes sizes{.rows = x.size(0), .inputs = x.size(1), .outputs = turned_weight.size(1)};
+  if (!small_gemm_suits(sizes) || !x.is_contiguous() || !is_turned(turned_weight)) return {};
+  at::Tensor y = at::empty({sizes.rows, sizes.outputs}, x.options());
+  small_gemm_forward(sizes, data(x), data(turned_weight), bias, y.data_ptr<float>());
+  return y;
+}
+
+at::Tensor as_gradient(const at::Tensor& left, const at::Tensor& right, const at::Tensor& place) {
+  constexpr int64_t fewest_weights_beyond_cache = int64_t{1}
+                                                  << 20;  // Below that, the library makes x's gradient as fast.
+  const LayerSizes for_weight{.rows = right.size(0), .inputs = right.size(1), .outputs = left.size(0)};
+  const LayerSizes for_input{.rows = left.size(0), .inputs = right.size(1), .outputs = right.size(0)};
+  const bool of_weight = small_gemm_suits(for_weight) && is_turned(left);
+  const bool of_input =
+      small_gemm_suits(for_input) && left.is_contiguous() && right.numel() >= fewest_weights_beyond_cache;
+  if (!right.is_contiguous() || (!of_weight && !of_input)) return {};
+  at::Tensor result = place.defined() ? place : at::empty({left.size(0), right.size(1)}, left.options());
+  if (of_weight) {
+    small_gemm_weight_gradient(for_weight, data(left), data(right), result.data_ptr<float>());
+  } else {
+    small_gemm_input_gradient(for_input, data(left), data(right), result.data_ptr<float>());
+  }
+  return result;
+}
+
+at::Tensor mm(c10::DispatchKeySet keys, const at::Tensor& left, const at::Tensor& right) {
+  at::Tensor place = is_plain(keys) ? GradientPlacement::place_of_product(left, right) : at::Tensor();
+  if (may_be_small(keys, left, right)) {
+    at::Tensor result = is_turned(right) ? as_forward(left, right, nullptr) : as_gradient(left, right, place);
+    if (result.defined()) return result;
+  }
+  return place.defined() ? at::_ops::mm_out::redispatch(after_this(keys), left, right, place)
+                         : at::_ops::mm::redispatch(after_this(keys), left, right);
+}
+
+at::Tensor addmm(c10::DispatchKeySet keys, const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right,
+                 const at::Scalar& beta, const at::Scalar& alpha) {
+  if (may_be_small(keys, left, right) && beta.equal(1) && alpha.equal(1) && bias.scalar_type() == at::kFloat &&
+      bias.dim() == 1 && bias.size(0) == right.size(1) && bias.is_contiguous()) {
+    if (at::Tensor result = as_forward(left, right, data(bias)); result.defined()) return result;
+  }
+  return at::_ops::addmm::redispatch(after_this(keys), bias, left, right, beta, alpha);
+}
+
+}  // namespace
+
+OperatorOverride override_gemm() {
+  return override_operators("gemm", c10::DispatchKey::BackendSelect, [](torch::Library& kernels) {
+    kernels.impl("mm", TORCH_FN(mm));
+    kernels.impl("addmm", TORCH_FN(addmm));
+  });
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <c10/core/Device.h>
+#include <c10/core/DispatchKey.h>
+
+namespace torch {
+class Library;
+}
+
+// All of Lockstep's overrides of ATen's operators are made through this file. docs/embedding.md lists them.
+namespace lockstep::detail {
+
+/// Keeps some kernels registered. When its last copy ends, ATen's own are back.
+using OperatorOverride = std::shared_ptr<torch::Library>;
+
+/// Has `add_kernels` register its kernels under `key`, unless the override of that name is in force already.
+OperatorOverride override_operators(const std::string& name, c10::DispatchKey key,
+                                    void (*add_kernels)(torch::Library&));
+
+inline c10::DispatchKey autograd_key(c10::Device device) {
+  return device.is_cuda() ? c10::DispatchKey::AutogradCUDA : c10::DispatchKey::AutogradCPU;
+}
+
+}  // namespace lockstep::detail
