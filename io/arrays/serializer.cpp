@@ -1,3 +1,6 @@
+// Tensors stay out of the byte stream, as a node's ranks share one copy of them. With cereal or Boost.Serialization,
+// those hooks would remain, and the library would replace only the 20 lines that copy numbers, strings and lists.
+
 #include <lockstep/io/arrays/serializer.h>
 
 namespace lockstep::detail {

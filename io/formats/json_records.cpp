@@ -1,3 +1,6 @@
+// nlohmann's parser does the parsing; this only finds where each record ends. Left to do that too, the parser refuses
+// the NaN and Infinity that Python writes, and takes a whole array into memory before a limit can be checked.
+
 #include <algorithm>
 
 #include <lockstep/io/formats/formats.h>

@@ -11,6 +11,7 @@
 
 namespace lockstep::detail {
 
+// libproc2 does this walk in about as many lines, and would load seven more libraries into every rank.
 int find_mpirun() {
   for (int process = getppid(); process > 1;) {
     std::ifstream status(concat("/proc/", process, "/status"));
