@@ -29,6 +29,16 @@ struct CastBackward final : autograd::Node {
   size_t parameter;
 };
 
+// Later versions of LibTorch hold autograd's nodes by intrusive pointers.
+template <class Node, class... Arguments>
+auto make_node(const Arguments&... arguments) {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>(arguments...);
+  } else {
+    return std::make_shared<Node>(arguments...);
+  }
+}
+
 // LibTorch's Linear multiplies by `weight.t()`, and so that is what autocast casts.
 bool is_transposed_leaf(const at::Tensor& tensor) {
   if (tensor.dim() != 2 || !tensor.is_view() || !tensor.grad_fn() || !tensor.grad_fn()->tensor_pre_hooks().empty())
@@ -82,7 +92,7 @@ at::Tensor WeightCasts::Pass::cast(const at::Tensor& weight, at::ScalarType type
     view = all_.as_strided(weight.sizes(), weight.strides(), weight.storage_offset());
   }
   if (c10::GradMode::is_enabled() && weight.requires_grad())
-    autograd::create_gradient_edge(view, std::make_shared<CastBackward>(casts_.intake_, found->second, weight));
+    autograd::create_gradient_edge(view, make_node<CastBackward>(casts_.intake_, found->second, weight));
   return view;
 }
 
