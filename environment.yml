@@ -14,6 +14,7 @@ dependencies:
   - hdf5=2.*=nompi*
   - libboost-devel
   - libutf8proc
+  - onednn
   - libzip
   - nlohmann_json
   - xxhash

@@ -27,6 +27,16 @@ find_library(libzip_LIBRARY zip REQUIRED)
 find_path(utf8proc_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(utf8proc_LIBRARY utf8proc REQUIRED)
 
+# oneDNN's own CMake package asks for OpenCL's headers, which its CPU code does not need.
+find_path(oneDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+find_library(oneDNN_LIBRARY dnnl)
+set(LOCKSTEP_WITH_ONEDNN OFF)
+if(LOCKSTEP_ONEDNN AND oneDNN_INCLUDE_DIR AND oneDNN_LIBRARY)
+  set(LOCKSTEP_WITH_ONEDNN ON)
+else()
+  message(STATUS "Lockstep: building without oneDNN, so matrix products on AMD's CPUs are slower")
+endif()
+
 # yaml-cpp's target gained its namespace in 0.8.
 if(NOT TARGET yaml-cpp::yaml-cpp)
   add_library(yaml-cpp::yaml-cpp INTERFACE IMPORTED)

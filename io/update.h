@@ -18,11 +18,14 @@ struct MicroBatch {
   int64_t index = 0;           ///< Among the update's micro-batches on all ranks.
   int64_t update_samples = 1;  ///< In the whole update, on all ranks.
   uint64_t seed = 0;
+  uint64_t update_seed = 0;   ///< The same for all micro-batches of the update.
   bool last = true;           ///< The last of this rank in the update, so gradients may leave during its backward pass.
   bool equal_passes = false;  ///< All ranks run equally many passes, as their forward communicates.
 
   int64_t size() const { return std::ssize(rows); }
   const at::Tensor& operator[](const std::string& field) const;
+  /// A seed for each sample in this update, which does not depend on the rank or on the other samples.
+  std::vector<uint64_t> sample_seeds() const;
 };
 
 /// This rank's share of one optimizer update; it may be nothing. Iterating seeds LibTorch for each micro-batch.

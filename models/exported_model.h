@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <lockstep/models/exported_facts.h>
+#include <lockstep/models/exported_options.h>
 
 namespace torch::nn {
 class Module;
@@ -19,14 +20,17 @@ class ExportedModel {
  public:
   /// The model's floating-point type becomes `type`, in its weights and in its graph. An archive that cannot be run
   /// is an InputError.
-  explicit ExportedModel(const std::filesystem::path& archive, at::ScalarType type = at::kFloat);
+  explicit ExportedModel(const std::filesystem::path& archive, at::ScalarType type = at::kFloat,
+                         const ExportedOptions& options = {});
 
   /// It has the weights under their names in Python. Its mode, `train()` or `eval()`, chooses the graph.
   std::shared_ptr<torch::nn::Module> module() const;
   const ExportedFacts& facts() const;
 
   /// Inputs and outputs by name. The inputs' sizes must be within the exported ones.
-  TensorMap forward(const TensorMap& inputs) const;
+  TensorMap forward(const TensorMap& inputs, const ExportedRequest& request = {}) const;
+  /// A line on each pass: where it applies to training that asks this much, or why it does not.
+  std::vector<std::string> describe_passes(const ExportedRequest& request) const;
   /// A pass that leaves no trace in weights, buffers or random numbers, in evaluation mode if that can be had.
   TensorMap try_out(const TensorMap& inputs) const;
   /// The same on disturbed weights, so that a layer that starts at zero hides nothing.

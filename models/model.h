@@ -8,6 +8,7 @@
 
 #include <lockstep/io/data.h>
 #include <lockstep/models/model_options.h>
+#include <lockstep/trainers/loss.h>
 
 namespace torch::nn {
 class Module;
@@ -21,8 +22,14 @@ struct ModelRequest : Batch {
 
   /// The same fields on the CPU, if they are at hand.
   Batch on_host;
-  /// Without it, a model that returns its own loss need not return scores.
+  /// For dropout that does not depend on the batch around a sample; see MicroBatch::sample_seeds.
+  std::vector<uint64_t> sample_seeds;
+  /// Without it, a model that returns a loss need not return scores.
   bool wants_scores = true;
+  /// The caller's loss is the mean cross-entropy of the scores and `y`, so the model may return that in their place.
+  bool takes_cross_entropy = false;
+  /// If there is one, a model that returns no scores must give it those of all labelled tokens.
+  ScoreSink score_sink;
   /// If defined, the only tokens worth scoring, by their places in the flattened batch. A model that heeds it returns
   /// a row of scores for each.
   at::Tensor scored_places;

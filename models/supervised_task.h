@@ -29,7 +29,13 @@ class SupervisedTask : public Task {
   at::Tensor prediction_step(const MicroBatch& micro) override;
   bool has_batch_norm() const override { return model_.has_batch_norm || Task::has_batch_norm(); }
 
+ protected:
+  /// A `streamed_evaluation_step`, for tasks that take `evaluation_step` as it is.
+  Evaluation evaluate_into(const MicroBatch& micro, const ScoreSink& sink) const;
+
  private:
+  ModelRequest request_for_loss(const MicroBatch& micro) const;
+  Evaluation evaluation_of(const ModelOutput& output, const MicroBatch& micro) const;
   Loss loss_of(ModelOutput output, const MicroBatch& micro) const;
 
   Model model_;

@@ -24,6 +24,8 @@ class Wiring {
   bool mixes_samples(const Dataset& data) const;
   Model model() const;
   const std::string& name_of_scores() const;
+  /// What the passes do to a training step.
+  std::vector<std::string> describe_passes() const;
 
   bool has_scores() const { return scores_.has_value(); }
   /// The width of the scores, if that is fixed.
@@ -36,6 +38,8 @@ class Wiring {
 
  private:
   TensorMap inputs_of(const Batch& batch) const;
+  ExportedRequest request_of(const ModelRequest& request) const;
+  bool takes_task_labels() const;
   ModelOutput output_of(const TensorMap& outputs, int64_t samples) const;
   bool ignores_first_label() const;
   void check_widths(const Preprocessing& learnt) const;

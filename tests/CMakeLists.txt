@@ -17,6 +17,10 @@ add_executable(scenarios support/scenarios.cpp)
 target_link_libraries(scenarios PRIVATE lockstep::lockstep)
 lockstep_precompile(scenarios tensor)
 
+add_executable(run_graph models/exported/run_graph.cpp)
+target_link_libraries(run_graph PRIVATE lockstep::lockstep)
+lockstep_precompile(run_graph tensor)
+
 if(NOT LOCKSTEP_SANITIZE MATCHES thread)
   add_subdirectory(io/formats)
 endif()
@@ -37,7 +41,7 @@ endif()
 
 # Optimising the tests takes far longer than it saves. Later compilers refuse a header precompiled at another level.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  foreach(target library_tests scenarios)
+  foreach(target library_tests scenarios run_graph)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   endforeach()
 endif()

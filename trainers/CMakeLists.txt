@@ -1,5 +1,14 @@
-lockstep_layer(FOLDERS kernels dispatch parameters buffers gradients optim metrics task reporting resume loop)
-lockstep_vectorise(kernels/update_kernels.cpp kernels/small_gemm.cpp)
+set(other_onednn kernels/onednn.cpp)
+if(LOCKSTEP_WITH_ONEDNN)
+  set(other_onednn kernels/onednn_none.cpp)
+endif()
+lockstep_layer(FOLDERS kernels dispatch operators parameters buffers gradients optim metrics task reporting resume loop
+               EXCEPT ${other_onednn})
+if(LOCKSTEP_WITH_ONEDNN)
+  target_include_directories(lockstep_trainers SYSTEM PRIVATE ${oneDNN_INCLUDE_DIR})
+  target_link_libraries(lockstep_trainers PRIVATE ${oneDNN_LIBRARY})
+endif()
+lockstep_vectorise(kernels/update_kernels.cpp kernels/small_gemm.cpp kernels/fused_kernels.cpp)
 # ThreadSanitizer cannot see OpenMP's barriers. Without the flag the loop is serial.
 if(NOT LOCKSTEP_SANITIZE MATCHES thread)
   set_source_files_properties(kernels/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})

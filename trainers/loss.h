@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <lockstep/runtime/tensor.h>
 
 namespace lockstep {
@@ -15,5 +17,8 @@ struct Loss {
   /// For a graph that another optimizer is still to go back through.
   bool keep_graph = false;
 };
+
+/// Is given the scores of some labelled tokens, a row for each, and their labels on the CPU.
+using ScoreSink = std::function<void(const at::Tensor& scores, const at::Tensor& labels)>;
 
 }  // namespace lockstep

@@ -25,7 +25,8 @@ struct Metric {
   std::function<Tally(const at::Tensor& predictions, const at::Tensor& labels)> tally;
   std::function<double(const Tally& total)> finish;
 
-  /// Its tally takes the predictions as the model gave them, on their device and in their type.
+  /// Its tally takes the predictions as the model gave them, on their device and in their type. It may get the labelled
+  /// tokens alone, a row for each.
   bool tallies_in_place = false;
 
   /// The score of one set of predictions, either way.

@@ -20,6 +20,8 @@ struct Evaluation {
   /// One row for each sample; for the metrics and the files of predictions.
   at::Tensor predictions;
   at::Tensor labels;
+  /// The predictions have gone to a sink.
+  bool streamed = false;
 };
 
 /// By the name of the module that each trains. A single optimizer for all modules has the empty name.
@@ -34,6 +36,11 @@ class Task : public Callback {
   virtual Loss training_step(const MicroBatch& micro);
   /// By default the training loss alone.
   virtual Evaluation evaluation_step(const MicroBatch& micro);
+  /// Is called in place of `evaluation_step` where the predictions are needed only for built-in sums over labelled
+  /// tokens. It may hand those to `sink` a few at a time, and then returns no predictions.
+  virtual Evaluation streamed_evaluation_step(const MicroBatch& micro, const ScoreSink& /*sink*/) {
+    return evaluation_step(micro);
+  }
   /// By default the evaluation's predictions. Override it if the data to predict has no labels.
   virtual at::Tensor prediction_step(const MicroBatch& micro);
   /// A whole update. By default it descends along `training_step`; override it to use several optimizers.

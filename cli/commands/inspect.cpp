@@ -59,6 +59,14 @@ void list_exported(const World& world, const std::filesystem::path& path) {
   for (const std::string& problem : facts.unsupported) world.print("  unsupported: ", problem);
   if (!facts.unsupported.empty())
     throw InputError(quote(path.string()), " cannot be run, for what is listed as unsupported.");
+  const ExportedModel model(path);
+  std::vector<std::string> passes;
+  try {
+    passes = Wiring(model, Target::classes).describe_passes();
+  } catch (const InputError&) {  // A program of one's own can still run it, for all its outputs.
+    passes = model.describe_passes({});
+  }
+  for (const std::string& line : passes) world.print("  pass ", line);
 }
 
 void export_weights(const World& world, const std::filesystem::path& source, const std::string& part,

@@ -46,7 +46,7 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
     output.identity[concat("--", key)] = output.settings.at(key);
   output.job_settings = {"encoding", "unchecked-model", "backend",   "bucket-size", "device",
                          "devices",  "in-memory",       "log-level", "prefetch",    "stall-timeout",
-                         "threads",  "time-limit",      "trace"};
+                         "threads",  "time-limit",      "trace",     "passes",      "activation-checkpointing"};
   output.identity["--model"] = model.identity();
   if (output.settings.at("reproducible") == "true")
     output.identity["--threads, with --reproducible"] = output.settings.at("threads");

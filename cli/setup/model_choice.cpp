@@ -19,8 +19,11 @@ ModelChoice::ModelChoice(Options& options)
 
 void ModelChoice::open_archive(Options& options) {
   if (!given_.empty()) throw InputError("--model-option has no effect on an exported model. Drop it.");
+  ExportedOptions how{.activation_checkpointing = options.flag("activation-checkpointing")};
+  if (const std::string passes = options.text("passes"); passes != "all")
+    how.passes = split(passes == "none" ? "" : passes);
   const ExportedFacts& facts =
-      exported_.emplace(options.path("model"), storage_type(chosen_precision(options))).facts();
+      exported_.emplace(options.path("model"), storage_type(chosen_precision(options)), how).facts();
   options.assume("normalize", "none");
   may_be_unchecked_ = options.given("unchecked-model") && options.flag("unchecked-model");
   if (facts.had_sync_batch_norm) options.assume("sync-batch-norm", "true");

@@ -51,6 +51,7 @@ struct BatchProducer {
                        .index = index,
                        .update_samples = samples,
                        .seed = seed_of(index, begin + offset),
+                       .update_seed = seed_of(-1, -1),
                        .last = index + ranks >= passes,
                        .equal_passes = options.equal_passes};
       micro.batch = fetch(micro, epoch);

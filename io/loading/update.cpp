@@ -11,10 +11,18 @@ const at::Tensor& MicroBatch::operator[](const std::string& field) const {
   throw Error(unknown_name("field", field, names));
 }
 
+std::vector<uint64_t> MicroBatch::sample_seeds() const {
+  std::vector<uint64_t> seeds;
+  for (int64_t i = 0; i < size(); ++i) seeds.push_back(derive_seed(update_seed, Stream::sample, {position + i}));
+  return seeds;
+}
+
 Update Update::pass(int64_t number) const {
   Update again = *this;
   for (MicroBatch& micro : again.micro_batches_) {
-    if (number != 0) micro.seed = derive_seed(micro.seed, Stream::pass, {number});
+    if (number == 0) continue;
+    micro.seed = derive_seed(micro.seed, Stream::pass, {number});
+    micro.update_seed = derive_seed(micro.update_seed, Stream::pass, {number});
   }
   return again;
 }

@@ -48,6 +48,7 @@ Loss squared_error(const at::Tensor& scores, const at::Tensor& targets) {
 ModelRequest request_for(const MicroBatch& micro) {
   ModelRequest request(micro.batch);
   request.on_host = micro.on_host;
+  request.sample_seeds = micro.sample_seeds();
   return request;
 }
 
@@ -80,14 +81,31 @@ Loss SupervisedTask::loss_of(ModelOutput output, const MicroBatch& micro) const 
   return loss;
 }
 
-Loss SupervisedTask::training_step(const MicroBatch& micro) {
+ModelRequest SupervisedTask::request_for_loss(const MicroBatch& micro) const {
   ModelRequest request = request_for(micro);
   request.wants_scores = false;
-  return loss_of(model_.forward(request), micro);
+  const auto* function = objective_.target<decltype(&cross_entropy)>();
+  request.takes_cross_entropy = function != nullptr && *function == cross_entropy && micro.on_host.contains("y");
+  return request;
+}
+
+Loss SupervisedTask::training_step(const MicroBatch& micro) {
+  return loss_of(model_.forward(request_for_loss(micro)), micro);
 }
 
 Evaluation SupervisedTask::evaluation_step(const MicroBatch& micro) {
-  const ModelOutput output = model_.forward(request_for(micro));
+  return evaluation_of(model_.forward(request_for(micro)), micro);
+}
+
+Evaluation SupervisedTask::evaluate_into(const MicroBatch& micro, const ScoreSink& sink) const {
+  ModelRequest request = request_for_loss(micro);
+  request.score_sink = sink;
+  Evaluation found = evaluation_of(model_.forward(request), micro);
+  found.streamed = !found.predictions.defined();
+  return found;
+}
+
+Evaluation SupervisedTask::evaluation_of(const ModelOutput& output, const MicroBatch& micro) const {
   const auto targets = micro.on_host.find("y");
   Evaluation found{.loss = loss_of(output, micro),
                    .predictions = output.scores,

@@ -38,19 +38,28 @@ Objective squared_error_in(at::Tensor deviations) {
   };
 }
 
-class TagTask final : public SupervisedTask {
+// A class for each token.
+class TokenTask : public SupervisedTask {
  public:
-  explicit TagTask(const Model& model) : SupervisedTask(model, cross_entropy) {}
+  explicit TokenTask(const Model& model) : SupervisedTask(model, cross_entropy) {}
+
+  Evaluation streamed_evaluation_step(const MicroBatch& micro, const ScoreSink& sink) final {
+    return evaluate_into(micro, sink);
+  }
+};
+
+class TagTask final : public TokenTask {
+ public:
+  using TokenTask::TokenTask;
 
   at::Tensor prediction_step(const MicroBatch& micro) override {
     return SupervisedTask::prediction_step(micro).masked_fill(micro["mask"].logical_not().unsqueeze(2), ignored_label);
   }
 };
 
-class NextTokenTask final : public SupervisedTask {
+class NextTokenTask final : public TokenTask {
  public:
-  NextTokenTask(const Model& model, int64_t choices)
-      : SupervisedTask(model, cross_entropy), model_(model), choices_(choices) {}
+  NextTokenTask(const Model& model, int64_t choices) : TokenTask(model), model_(model), choices_(choices) {}
 
   at::Tensor prediction_step(const MicroBatch& micro) override {
     return likeliest(last_scores(model_, micro), choices_);

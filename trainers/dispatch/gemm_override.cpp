@@ -8,6 +8,7 @@
 
 #include <lockstep/trainers/dispatch/gemm_override.h>
 #include <lockstep/trainers/dispatch/gradient_placement.h>
+#include <lockstep/trainers/kernels/onednn.h>
 #include <lockstep/trainers/kernels/small_gemm.h>
 
 namespace lockstep::detail {
@@ -56,26 +57,69 @@ at::Tensor as_gradient(const at::Tensor& left, const at::Tensor& right, const at
   return result;
 }
 
+std::optional<MatrixView> view_of(const at::Tensor& matrix) {
+  if (!matrix.is_cpu() || matrix.layout() != at::kStrided || matrix.dim() != 2 || matrix.scalar_type() != at::kFloat)
+    return std::nullopt;
+  for (const bool transposed : {false, true}) {
+    const int64_t inner = transposed ? 0 : 1;
+    if (matrix.stride(inner) == 1 && matrix.stride(1 - inner) >= matrix.size(inner))
+      return MatrixView{.values = data(matrix), .stride = matrix.stride(1 - inner), .transposed = transposed};
+  }
+  return std::nullopt;
+}
+
+// For a vector or a tiny matrix, MKL has special code and oneDNN has none.
+bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
+  static const bool preferred = prefers_onednn();
+  return preferred && view_of(left) && view_of(right) && left.size(1) == right.size(0) &&
+         std::min({left.size(0), left.size(1), right.size(1)}) >= 8 && left.numel() * right.size(1) >= 1 << 18;
+}
+
+const at::Tensor& by_onednn(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right, bool add) {
+  onednn_gemm(left.size(0), right.size(1), left.size(1), *view_of(left), *view_of(right), add ? 1 : 0,
+              result.data_ptr<float>());
+  return result;
+}
+
+at::Tensor empty_product(const at::Tensor& left, const at::Tensor& right) {
+  return at::empty({left.size(0), right.size(1)}, left.options());
+}
+
 at::Tensor mm(c10::DispatchKeySet keys, const at::Tensor& left, const at::Tensor& right) {
   at::Tensor place = is_plain(keys) ? GradientPlacement::place_of_product(left, right) : at::Tensor();
   if (may_be_small(keys, left, right)) {
     at::Tensor result = is_turned(right) ? as_forward(left, right, nullptr) : as_gradient(left, right, place);
     if (result.defined()) return result;
   }
+  if (is_plain(keys) && suits_onednn(left, right))
+    return by_onednn(place.defined() ? place : empty_product(left, right), left, right, /*add=*/false);
   return place.defined() ? at::_ops::mm_out::redispatch(after_this(keys), left, right, place)
                          : at::_ops::mm::redispatch(after_this(keys), left, right);
 }
 
 at::Tensor addmm(c10::DispatchKeySet keys, const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right,
                  const at::Scalar& beta, const at::Scalar& alpha) {
-  if (may_be_small(keys, left, right) && beta.equal(1) && alpha.equal(1) && bias.scalar_type() == at::kFloat &&
-      bias.dim() == 1 && bias.size(0) == right.size(1) && bias.is_contiguous()) {
+  const bool is_layer = is_plain(keys) && beta.equal(1) && alpha.equal(1) && bias.scalar_type() == at::kFloat &&
+                        bias.dim() == 1 && right.dim() == 2 && bias.size(0) == right.size(1) && bias.is_contiguous();
+  if (is_layer && may_be_small(keys, left, right)) {
     if (at::Tensor result = as_forward(left, right, data(bias)); result.defined()) return result;
   }
+  if (is_layer && suits_onednn(left, right))
+    return by_onednn(empty_product(left, right).copy_(bias), left, right, /*add=*/true);
   return at::_ops::addmm::redispatch(after_this(keys), bias, left, right, beta, alpha);
 }
 
 }  // namespace
+
+void multiply_into(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right, bool add) {
+  if (suits_onednn(left, right) && view_of(result) && result.is_contiguous()) {
+    by_onednn(result, left, right, add);
+  } else if (result.scalar_type() != left.scalar_type()) {
+    add ? result.add_(at::mm(left, right)) : result.copy_(at::mm(left, right));
+  } else {
+    result.addmm_(left, right, /*beta=*/add ? 1 : 0);
+  }
+}
 
 OperatorOverride override_gemm() {
   return override_operators("gemm", c10::DispatchKey::BackendSelect, [](torch::Library& kernels) {

@@ -1,10 +1,21 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include <lockstep/runtime/tensor.h>
 
 namespace lockstep::detail {
+
+struct GradientSlot {
+  at::Tensor values;
+  /// If so the caller must add to it; otherwise it must write all of it.
+  bool holds_sum = false;
+};
+
+/// During an Optimizer's backward pass on this thread: where it collects the gradient of `weight`. The caller then puts
+/// its share there, and gives autograd none. Nothing if the gradient must take the usual way.
+std::optional<GradientSlot> take_gradient_slot(const at::Tensor& weight);
 
 /// While it lives, the weight gradients of linear layers that this thread computes on the CPU are written straight to
 /// where they are wanted. They are most of a model's gradient, and copying them would take a tenth of an update.
@@ -17,8 +28,11 @@ class GradientPlacement {
   /// Given a weight's gradient accumulator: where its gradient may be written now.
   using Find = std::function<Place(const void* accumulator)>;
 
+  /// The same for an operator that fills the place itself, and may add to it.
+  using Take = std::function<std::optional<GradientSlot>(const void* accumulator)>;
+
   /// `taken` is told of each place that is used, so that it is not offered again.
-  GradientPlacement(Find find, std::function<void(const void* accumulator)> taken);
+  GradientPlacement(Find find, std::function<void(const void* accumulator)> taken, Take take);
   ~GradientPlacement();
   GradientPlacement(const GradientPlacement&) = delete;
   GradientPlacement& operator=(const GradientPlacement&) = delete;
@@ -27,8 +41,11 @@ class GradientPlacement {
   static at::Tensor place_of_product(const at::Tensor& left, const at::Tensor& right);
 
  private:
+  friend std::optional<GradientSlot> take_gradient_slot(const at::Tensor& weight);
+
   Find find_;
   std::function<void(const void*)> taken_;
+  Take take_;
 };
 
 }  // namespace lockstep::detail

@@ -73,9 +73,20 @@ void GradientBuckets::backward(const at::Tensor& loss, const Pass& pass) {
         if (slot.written || slot.lent) return {};
         return {.gradient = slot.gradient, .weight = weights_.parameters()[found->second].tensor().const_data_ptr()};
       },
-      [this](const void* accumulator) { slots_[parameter_of_accumulator_.at(accumulator)].lent = true; });
+      [this](const void* accumulator) { slots_[parameter_of_accumulator_.at(accumulator)].lent = true; },
+      [this](const void* accumulator) { return hand_out(accumulator); });
   torch::autograd::backward({loss}, {seed_}, pass.keep_graph, /*create_graph=*/false, leaves);
   copy_queued();
+}
+
+std::optional<GradientSlot> GradientBuckets::hand_out(const void* accumulator) {
+  const auto found = parameter_of_accumulator_.find(accumulator);
+  if (found == parameter_of_accumulator_.end() || pass_.is_spare) return std::nullopt;
+  Slot& slot = slots_[found->second];
+  if (slot.awaited == 0 || slot.queued || (slot.lent && !slot.written) || !slot.gradient.is_contiguous())
+    return std::nullopt;
+  slot.touched = slot.touched || pass_.factor != 0;
+  return GradientSlot{.values = slot.gradient, .holds_sum = std::exchange(slot.written, true)};
 }
 
 GradientBuckets::Intake GradientBuckets::intake() const {

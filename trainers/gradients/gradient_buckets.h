@@ -4,6 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include <lockstep/trainers/dispatch/gradient_placement.h>
 #include <lockstep/trainers/parameters/flat_weights.h>
 
 namespace lockstep::detail {
@@ -52,6 +53,7 @@ class GradientBuckets {
     size_t awaited = 0;  // Leaves that have yet to report in this pass.
   };
 
+  std::optional<GradientSlot> hand_out(const void* accumulator);
   void receive(size_t parameter, const at::Tensor& gradient);
   void add(Slot& slot, const at::Tensor& gradient);
   void copy_queued();

@@ -146,10 +146,9 @@ class Findings {
 
   void add(const MicroBatch& micro, const Evaluation& found) {
     if (found.loss.value.defined()) ledger_.add(found.loss, {});
-    if (metrics_.empty() && !(keep_rows_ && found.predictions.defined())) return;
+    if (found.streamed || (metrics_.empty() && !(keep_rows_ && found.predictions.defined()))) return;
     require_rows(found.predictions, micro, "predictions");
-    const bool needs_copy = keep_rows_ || !std::ranges::all_of(metrics_, &Metric::tallies_in_place);
-    const at::Tensor predictions = needs_copy ? portable(found.predictions, micro, "predictions") : at::Tensor();
+    const at::Tensor predictions = needs_copy() ? portable(found.predictions, micro, "predictions") : at::Tensor();
     if (keep_rows_) predictions_.add(micro.position, predictions);
     if (metrics_.empty() && !found.labels.defined()) return;
     const at::Tensor labels = portable(found.labels, micro, "labels");
@@ -159,12 +158,17 @@ class Findings {
     if (labels.is_signed() &&
         (labels.is_floating_point() ? labels.isnan() : labels.eq(ignored_label)).all().item<bool>())
       return;
+    tally(found.predictions, predictions, labels);
+  }
+
+  bool needs_copy() const { return keep_rows_ || !std::ranges::all_of(metrics_, &Metric::tallies_in_place); }
+
+  void tally(const at::Tensor& as_given, const at::Tensor& copy, const at::Tensor& labels) {
     ++labelled_batches_;
+    const Autocast off(as_given.device(), Precision::fp32);
     for (size_t i = 0; i < metrics_.size(); ++i) {
       const Metric& each = metrics_[i];
-      const Autocast off(found.predictions.device(), Precision::fp32);
-      if (each.tally)
-        tallies_[i].add(each.tally(each.tallies_in_place ? found.predictions.detach() : predictions, labels));
+      if (each.tally) tallies_[i].add(each.tally(each.tallies_in_place ? as_given.detach() : copy, labels));
     }
   }
 
@@ -219,7 +223,14 @@ std::optional<Evaluated> evaluate(TrainerState& trainer, const DataPointer& data
   trainer.seed_hooks(request.stage, Moment::before);
   if (!request.repeat) trainer.call(&Callback::before_epoch, event);
   Findings findings(trainer.options, request.keep_predictions);
-  const auto step = [&](const MicroBatch& micro) { findings.add(micro, trainer.task.evaluation_step(micro)); };
+  const ScoreSink sink = [&](const at::Tensor& scores, const at::Tensor& labels) {
+    findings.tally(scores, {}, labels);
+  };
+  const auto step = [&](const MicroBatch& micro) {
+    Task& task = trainer.task;
+    findings.add(micro,
+                 findings.needs_copy() ? task.evaluation_step(micro) : task.streamed_evaluation_step(micro, sink));
+  };
   if (!for_each_batch(trainer, data, request, step)) return std::nullopt;
 
   Evaluated all = findings.combine(trainer.world);

@@ -26,6 +26,15 @@ std::string source_of(const std::string& trace) {
   return "";
 }
 
+// The modules are listed from the outermost inwards, each as "name,path,class;".
+std::string block_of(const std::string& modules) {
+  for (const std::string& module : split(modules, ';')) {
+    const std::vector<std::string> fields = split(module);
+    if (fields.size() == 3 && parse_integer(fields[1].substr(fields[1].rfind('.') + 1))) return fields[1];
+  }
+  return "";
+}
+
 Wanted wanted_for(c10::TypePtr type) {
   if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
   if (type->kind() == c10::TypeKind::TensorType) return Wanted::tensor;
@@ -159,7 +168,8 @@ class GraphReader {
     const std::string modules = metadata.value("nn_module_stack", "");
     Node node{.target = json.at("target"),
               .source = source_of(metadata.value("stack_trace", "")),
-              .module_class = modules.substr(modules.rfind(',') + 1)};
+              .module_class = modules.substr(modules.rfind(',') + 1),
+              .block = block_of(modules)};
     if (node.target.starts_with("torch.ops.")) node.target.erase(0, 10);
     // It records types and devices that autocast and this rank's device rightly change.
     if (node.target.starts_with("aten._assert_tensor_metadata.")) return;
@@ -178,9 +188,9 @@ class GraphReader {
     const Json& inputs = json.at("inputs");
     if (node.target.starts_with("higher_order.")) {
       resolve_wrapper(inputs, node);
-    } else if (const SizeOperator arithmetic = size_operator(node.target, inputs.size())) {
-      node.kind = Node::Kind::sizes;
-      node.arithmetic = arithmetic;
+    } else if (const Function arithmetic = size_operator(node.target, inputs.size())) {
+      node.kind = Node::Kind::function;
+      node.function = arithmetic;
       for (const Json& input : inputs) node.inputs.push_back(operand_of(input.at("arg")));
     } else {
       resolve_aten(json, node);

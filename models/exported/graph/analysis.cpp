@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include <ATen/core/Reduction.h>
@@ -71,6 +72,28 @@ bool is_zero(const Operand* rate) {
   return rate != nullptr && rate->constant.isScalar() && rate->constant.toScalar().toDouble() == 0;
 }
 
+bool writes_argument(const Node& node, size_t index) {
+  if (!node.op) {
+    const auto writes = [&](const Graph& inner) {
+      return last_writes(inner)[inner.inputs[index - node.settings]] >= 0;
+    };
+    return index >= node.settings && std::ranges::any_of(node.graphs, writes);
+  }
+  const c10::Argument& argument = node.op->schema().arguments()[index];
+  return (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
+         argument.name().starts_with("running_");
+}
+
+// The schemas of some operators do not own up to returning their argument.
+bool may_return_argument(const Node& node, size_t index) {
+  if (!node.op) return !node.graphs.empty();
+  const std::string& name = node.op->schema().name();
+  return node.op->schema().arguments()[index].alias_info() != nullptr || name.find("dropout") != std::string::npos ||
+         name == "aten::type_as" || name == "aten::einsum" || name == "aten::_unsafe_view" ||
+         name.starts_with("aten::unsafe_") || name.starts_with("aten::atleast_") || name == "aten::broadcast_tensors" ||
+         name == "aten::meshgrid";
+}
+
 bool comes_from(const Node& node, std::string_view layers) {
   return node.module_class.starts_with(std::string("torch.nn.modules.").append(layers));
 }
@@ -93,6 +116,44 @@ std::vector<InputUse> uses_of_inputs(const Graph& graph) {
   for (size_t i = 0; i < uses.size(); ++i) uses[i].read = std::ranges::binary_search(read, graph.inputs[i]);
   return uses;
 }
+
+std::vector<int64_t> last_writes(const Graph& graph) {
+  std::vector<size_t> parent(graph.slots.size());
+  std::iota(parent.begin(), parent.end(), 0);
+  const auto root = [&](size_t slot) {
+    while (parent[slot] != slot) slot = parent[slot] = parent[parent[slot]];
+    return slot;
+  };
+  std::vector<std::pair<size_t, int64_t>> writes;
+  for (int64_t index = 0; const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      std::vector<size_t> slots;
+      node.inputs[i].list_slots(slots);
+      for (const size_t slot : slots) {
+        if (writes_argument(node, i)) writes.emplace_back(slot, index);
+        if (!graph.slots[slot] || !may_return_argument(node, i)) continue;
+        for (const size_t output : node.outputs) parent[root(output)] = root(slot);
+      }
+    }
+    ++index;
+  }
+  std::vector<int64_t> last(graph.slots.size(), -1);
+  for (const auto& [slot, index] : writes) last[root(slot)] = index;
+  for (size_t slot = 0; slot < last.size(); ++slot) last[slot] = last[root(slot)];
+  return last;
+}
+
+void pin_nodes(Graph& graph) {
+  const std::vector<int64_t> last = last_writes(graph);
+  for (int64_t index = 0; Node& node : graph.nodes) {
+    std::vector<size_t> slots = node.outputs;
+    for (const Operand& input : node.inputs) input.list_slots(slots);
+    node.pinned = std::ranges::any_of(slots, [&](size_t slot) { return last[slot] >= index; });
+    ++index;
+  }
+}
+
+bool is_attention(const Node& node) { return node.target == "aten.scaled_dot_product_attention.default"; }
 
 bool is_training_batch_norm(const Node& node) {
   return node.target == "aten.batch_norm.default" && is_set(node.argument("training"));

@@ -20,6 +20,13 @@ struct InputUse {
 
 std::vector<InputUse> uses_of_inputs(const Graph& graph);
 
+/// For each slot, the index of the last node that may write to its memory, through any view; -1 if there is none.
+std::vector<int64_t> last_writes(const Graph& graph);
+
+/// Sets `pinned` on the graph's own nodes.
+void pin_nodes(Graph& graph);
+
+bool is_attention(const Node& node);
 bool is_training_batch_norm(const Node& node);
 bool is_cross_entropy(const Node& node);
 bool is_random(const Node& node);

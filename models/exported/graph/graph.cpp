@@ -6,7 +6,13 @@
 namespace lockstep::exported {
 namespace {
 
-using Values = std::vector<c10::IValue>;
+void clamp_fill(Values& stack) {
+  const at::ScalarType type = stack.front().toTensor().scalar_type();
+  if (!at::isReducedFloatingType(type) || !stack.back().isDouble() || !std::isfinite(stack.back().toDouble())) return;
+  const double most = type == at::kHalf ? double{std::numeric_limits<at::Half>::max()}
+                                        : double{std::numeric_limits<at::BFloat16>::max()};
+  stack.back() = std::clamp(stack.back().toDouble(), -most, most);
+}
 
 template <class Item, class Convert>
 c10::IValue list_of(const Operand& operand, const Values& slots, c10::Device device, Convert convert) {
@@ -58,6 +64,15 @@ const Operand* Node::argument(std::string_view name) const {
 }
 
 Operand* Node::argument(std::string_view name) { return const_cast<Operand*>(std::as_const(*this).argument(name)); }
+
+void Node::call(Values& stack) const {
+  if (fills) clamp_fill(stack);
+  if (op) {
+    op->callBoxed(stack);
+  } else {
+    stack = {function(stack)};
+  }
+}
 
 std::string Node::describe() const { return printable(source.empty() ? target : concat(target, " (", source, ')')); }
 

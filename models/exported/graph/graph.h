@@ -36,19 +36,22 @@ struct Operand {
   void list_slots(std::vector<size_t>& slots) const;
 };
 
-using SizeOperator = c10::IValue (*)(std::span<const c10::IValue>);
+using Values = std::vector<c10::IValue>;
+
+/// An operator that ATen does not have.
+using Function = c10::IValue (*)(std::span<const c10::IValue>);
 
 /// Python's arithmetic on sizes, by the name that the archive gives it; null if there is no such operator.
-SizeOperator size_operator(const std::string& target, size_t operands);
+Function size_operator(const std::string& target, size_t operands);
 
 struct Graph;
 
 struct Node {
-  enum class Kind : uint8_t { aten, sizes, set_grad, autocast, cond };
+  enum class Kind : uint8_t { aten, function, set_grad, autocast, cond, checkpoint };
 
   Kind kind = Kind::aten;
   std::optional<c10::OperatorHandle> op;
-  SizeOperator arithmetic = nullptr;
+  Function function = nullptr;
   /// For ATen, one for each argument of the schema. For a wrapper, its `settings` and then its graph's inputs.
   std::vector<Operand> inputs;
   size_t settings = 0;
@@ -59,11 +62,18 @@ struct Node {
   std::vector<size_t> spent;
   /// Its last argument fills a tensor, and was the lowest number of a wider type than autocast may bring.
   bool fills = false;
+  /// Memory that it reads or returns is written in place, by this node or a later one. So it must run where it stands.
+  bool pinned = false;
 
   std::string target;
   /// Where in Python it came from, and the class of the innermost module there.
   std::string source;
   std::string module_class;
+  /// The outermost numbered module that it is in, such as `encoder.layers.3`; or nothing.
+  std::string block;
+
+  /// Replaces the arguments of an operator or a function with its results.
+  void call(Values& stack) const;
 
   /// Null if the operator has no such argument.
   Operand* argument(std::string_view name);

@@ -53,10 +53,10 @@ IValue truncate(Operands all) { return all[0].isDouble() ? all[0].toScalar().toL
 
 }  // namespace
 
-SizeOperator size_operator(const std::string& target, size_t operands) {
+Function size_operator(const std::string& target, size_t operands) {
   using Larger = decltype([](auto first, auto second) { return std::max(first, second); });
   using Smaller = decltype([](auto first, auto second) { return std::min(first, second); });
-  static const std::map<std::pair<std::string, size_t>, SizeOperator> operators{
+  static const std::map<std::pair<std::string, size_t>, Function> operators{
       {{"add", 2}, arithmetic<std::plus<>>},
       {{"sub", 2}, arithmetic<std::minus<>>},
       {{"mul", 2}, arithmetic<std::multiplies<>>},

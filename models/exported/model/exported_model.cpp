@@ -2,8 +2,10 @@
 #include <torch/nn/module.h>
 
 #include <lockstep/models/exported/archive/contents.h>
+#include <lockstep/models/exported/model/pass_report.h>
 #include <lockstep/models/exported_model.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep {
 namespace {
@@ -62,11 +64,24 @@ struct ExportedModel::Parts {
   std::shared_ptr<torch::nn::Module> module;
 };
 
-ExportedModel::ExportedModel(const std::filesystem::path& archive, at::ScalarType type)
+ExportedModel::ExportedModel(const std::filesystem::path& archive, at::ScalarType type, const ExportedOptions& options)
     : parts_(std::make_shared<Parts>(Parts{.contents = exported::read_archive(archive, type)})) {
   if (const auto& problems = facts().unsupported; !problems.empty()) {
     throw InputError(quote(archive.string()), ": ", problems.front(),
                      problems.size() > 1 ? concat(" `train inspect` lists ", problems.size() - 1, " more.") : "");
+  }
+  for (const std::string& pass : options.passes) {
+    if (std::ranges::count(pass_names(), pass) == 0)
+      throw InputError(option("passes"), ": ", unknown_name("pass", pass, pass_names()));
+  }
+  exported::Program& training = parts_->contents.training;
+  training.options = options;
+  parts_->contents.evaluation.options = {.passes = options.passes};
+  if (options.activation_checkpointing && (facts().writes_parameters || training.optimised_for({})->checkpoints == 0)) {
+    throw InputError(option("activation-checkpointing"), " cannot cover ", quote(archive.string()), ", which ",
+                     facts().writes_parameters ? "writes to its weights in forward"
+                                               : "has no blocks in a ModuleList or a Sequential",
+                     ". Drop it, or change the model.");
   }
   try {
     parts_->module = module_of(parts_->contents.weights);
@@ -80,13 +95,17 @@ std::shared_ptr<torch::nn::Module> ExportedModel::module() const { return parts_
 
 const ExportedFacts& ExportedModel::facts() const { return parts_->contents.facts; }
 
-TensorMap ExportedModel::forward(const TensorMap& inputs) const {
+std::vector<std::string> ExportedModel::describe_passes(const ExportedRequest& request) const {
+  return exported::report_passes(parts_->contents.training, request);
+}
+
+TensorMap ExportedModel::forward(const TensorMap& inputs, const ExportedRequest& request) const {
   const bool training = parts_->module->is_training();
   if (const std::string& obstacle = training ? facts().cannot_train : facts().cannot_evaluate; !obstacle.empty()) {
     throw InputError(obstacle);
   }
   return (training ? parts_->contents.training : parts_->contents.evaluation)
-      .run(inputs, exported::Program::Pass::real);
+      .run(inputs, exported::Program::Pass::real, request);
 }
 
 TensorMap ExportedModel::try_out(const TensorMap& inputs) const {

@@ -194,10 +194,44 @@ TensorMap Wiring::inputs_of(const Batch& batch) const {
   return inputs;
 }
 
+// Whether the model's cross-entropy has the very labels that the task counts and scores.
+bool Wiring::takes_task_labels() const {
+  using Labels = ExportedTensor::Labels;
+  return loss_ && labels_ && !at::isFloatingType(labels_->type) &&
+         loss_->labels == (shifts_labels_ ? Labels::shifted : Labels::reshaped);
+}
+
+ExportedRequest Wiring::request_of(const ModelRequest& request) const {
+  ExportedRequest asked{.sample_seeds = request.sample_seeds, .sink = request.score_sink};
+  if (!request.on_host.empty() && !request.at("x").is_cpu()) asked.on_host = inputs_of(request.on_host);
+  if (request.wants_scores || !scores_) return asked;
+  asked.unwanted = more_outputs_;
+  if (loss_ && !request.score_sink) {
+    asked.unwanted.insert(scores_->name);
+  } else if (takes_task_labels()) {
+    asked.streamed = scores_->name;
+  } else if (!loss_ && request.takes_cross_entropy && scores_->sizes.size() == 3) {
+    asked.streamed = scores_->name;
+    asked.labels = request.on_host.at("y");
+  }
+  return asked;
+}
+
+std::vector<std::string> Wiring::describe_passes() const {
+  ModelRequest request(Batch{{"x", at::zeros({1})}});
+  request.wants_scores = false;
+  ExportedRequest asked = request_of(request);
+  if (!loss_ && scores_->sizes.size() == 3) {
+    asked.streamed = scores_->name;
+    asked.labels = at::zeros({1}, at::kLong);
+  }
+  return exported_.describe_passes(asked);
+}
+
 ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
   ModelOutput output;
   for (const auto& [name, values] : outputs) {
-    if (loss_ && name == loss_->name) {
+    if (name == (loss_ ? loss_->name : "loss")) {
       output.loss = values.reshape({});
     } else if (scores_ && name == scores_->name) {
       // A squeeze() takes a batch of one away.
@@ -211,10 +245,7 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
   }
   if (loss_ && !labels_ && !shifts_labels_) output.weight = static_cast<double>(samples);
   // Where the task can count the labels on the host, a GPU is not waited for.
-  using Labels = ExportedTensor::Labels;
-  const bool countable = loss_ && labels_ && !at::isFloatingType(labels_->type) &&
-                         loss_->labels == (shifts_labels_ ? Labels::shifted : Labels::reshaped);
-  if (const auto divisor = loss_ && !countable ? outputs.find(divisor_of(loss_->name)) : outputs.end();
+  if (const auto divisor = loss_ && !takes_task_labels() ? outputs.find(divisor_of(loss_->name)) : outputs.end();
       divisor != outputs.end())
     output.weight = divisor->second.item<double>();
   // A single score is that of class 1 of two.
@@ -227,8 +258,9 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
 Model Wiring::model() const {
   return {.module = exported_.module(),
           .forward =
-              [wiring = *this](const Batch& batch) {
-                return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(batch)), batch.at("x").size(0));
+              [wiring = *this](const ModelRequest& request) {
+                return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(request), wiring.request_of(request)),
+                                        request.at("x").size(0));
               },
           .leaves_weights_alone = !exported_.facts().writes_parameters,
           .shifts_labels = shifts_labels_,

@@ -3,12 +3,13 @@
 #include <ATen/ops/ones.h>
 
 #include <lockstep/models/exported/program/attention_masks.h>
+#include <lockstep/models/exported/rows/attention.h>
 
 namespace lockstep::exported {
 
 AttentionMasks::Hides AttentionMasks::look_at(const at::Tensor& mask) {
   const bool additive = mask.is_floating_point();
-  const double lowest = mask.scalar_type() == at::kHalf ? -6e4 : -1e30;
+  const double lowest = hiding_level(mask.scalar_type());
   const at::Tensor shown = additive ? mask.eq(0) : mask;
   const at::Tensor hidden = additive ? mask.lt(lowest) : mask.logical_not();
   const at::Tensor past = at::ones({mask.size(-2), mask.size(-1)}, shown.options()).tril();

@@ -1,10 +1,13 @@
 #include <algorithm>
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/arange.h>
 
 #include <lockstep/models/exported/program/executor.h>
 #include <lockstep/models/exported/program/program.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/seeds.h>
+#include <lockstep/trainers/operators.h>
 
 namespace lockstep::exported {
 namespace {
@@ -40,7 +43,20 @@ at::Tensor divisor(const at::Tensor& labels, const c10::IValue& class_weights, i
     return at::scalar_tensor(labels.numel() / labels.size(labels.dim() > 1 ? 1 : 0), at::kDouble);
   const at::Tensor counts = labels.ne(ignore_index);
   if (!class_weights.isTensor() || !class_weights.toTensor().defined()) return counts.sum(at::kDouble);
-  return (class_weights.toTensor().detach().take((labels * counts).to(at::kLong)) * counts).sum(at::kDouble);
+  return (class_weights.toTensor().detach().to(labels.device()).take((labels * counts).to(at::kLong)) * counts)
+      .sum(at::kDouble);
+}
+
+std::vector<uint64_t> seeds_for(const TensorMap& given, const ExportedRequest& request) {
+  if (!request.sample_seeds.empty()) return request.sample_seeds;
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const std::scoped_lock lock(generator.mutex());
+  Random random(generator.get<at::CPUGeneratorImpl>()->random64());
+  const bool has_samples = !given.empty() && given.begin()->second.dim() > 0;
+  std::vector<uint64_t> seeds(
+      static_cast<size_t>(std::max<int64_t>(1, has_samples ? given.begin()->second.size(0) : 1)));
+  for (uint64_t& seed : seeds) seed = random.next();
+  return seeds;
 }
 
 }  // namespace
@@ -58,7 +74,27 @@ void Program::tap_cross_entropies() {
   graph.plan_lifetimes();
 }
 
-TensorMap Program::run(const TensorMap& given, Pass pass) {
+std::shared_ptr<const OptimisedGraph> Program::optimised_for(const ExportedRequest& request) {
+  auto& made = optimised[{request.unwanted, request.streamed, request.labels.defined()}];
+  if (made) return made;
+  Graph asked = graph;
+  std::optional<Operand> scores;
+  for (const Output& output : outputs) {
+    if (output.spec.name == request.streamed) scores = asked.outputs[output.index];
+    const bool may_go = output.spec.name == request.streamed || request.unwanted.contains(output.spec.name);
+    if (may_go && !options.passes.empty()) asked.outputs[output.index] = {};
+  }
+  if (scores && request.labels.defined()) append_cross_entropy(asked, *scores);
+  const bool has_one_loss = std::ranges::count_if(asked.nodes, is_cross_entropy) == 1;
+  OptimisedGraph result(std::move(asked), options);
+  result.streams_scores = scores && has_one_loss && std::ranges::count(result.chunked_scores, scores->slot) > 0;
+  return made = scores && !result.streams_scores ? optimised_for({.unwanted = request.unwanted})
+                                                 : std::make_shared<const OptimisedGraph>(std::move(result));
+}
+
+TensorMap Program::run(const TensorMap& given, Pass pass, const ExportedRequest& request,
+                       std::vector<const Node*>* stops) {
+  const std::shared_ptr<const OptimisedGraph> chosen = optimised_for(request);
   const auto weight = std::ranges::find(inputs, Kind::parameter, &Input::kind);
   const c10::Device device =
       weight != inputs.end() ? weight->tensor.device() : (given.empty() ? at::kCPU : given.begin()->second.device());
@@ -70,13 +106,28 @@ TensorMap Program::run(const TensorMap& given, Pass pass) {
       continue;
     }
     if (input.kind == Kind::constant && input.tensor.device() != device) input.tensor = input.tensor.to(device);
-    const at::Tensor& tensor = input.kind == Kind::given ? checked(given, input.spec) : input.tensor;
+    const bool on_host = input.kind == Kind::given && chosen->applies("rows") &&
+                         request.on_host.contains(input.spec.name) &&
+                         at::isIntegralType(input.spec.type, /*includeBool=*/true) && !input.use.written;
+    const at::Tensor& tensor =
+        input.kind == Kind::given ? checked(on_host ? request.on_host : given, input.spec) : input.tensor;
     arguments.emplace_back(argument_for(input, tensor, pass));
     if (input.kind == Kind::constant && input.use.written)
       versions.emplace_back(&input, arguments.back().toTensor()._version());
   }
   std::vector<c10::IValue> watched = versions.empty() ? std::vector<c10::IValue>() : arguments;
-  const std::vector<c10::IValue> results = execute(graph, std::move(arguments), device);
+  const bool adds_loss = chosen->graph.inputs.size() > inputs.size();
+  if (adds_loss) arguments.emplace_back(request.labels.reshape(-1));
+  const bool draws = chosen->has_dropout && device.is_cpu();
+  const Values results = execute(chosen->graph, std::move(arguments),
+                                 {.device = device,
+                                  .sample_seeds = draws ? seeds_for(given, request) : std::vector<uint64_t>(),
+                                  .drops_plain_masks = chosen->applies("causal-mask"),
+                                  .skips_rows = chosen->applies("rows"),
+                                  .checkpoints = chosen->checkpoints > 0,
+                                  .score_sink = chosen->streams_scores ? request.sink : nullptr,
+                                  .owner = chosen,
+                                  .stops = stops});
 
   for (const auto& [input, version] : versions) {
     if (watched[static_cast<size_t>(input - inputs.data())].toTensor()._version() != version)
@@ -87,8 +138,10 @@ TensorMap Program::run(const TensorMap& given, Pass pass) {
       input.tensor.variable_data().copy_(results[*input.replaced_by].toTensor().detach());
   }
   TensorMap named;
+  if (adds_loss) named["loss"] = results.back().toTensor();
   for (const auto& [spec, index, labels] : outputs) {
-    named[spec.name] = results[index].toTensor();
+    if (results[index].isNone()) continue;
+    named[spec.name] = detail::upload(results[index].toTensor(), device);
     if (labels && spec.ignore_index)
       named[divisor_of(spec.name)] = divisor(results[*labels].toTensor(), results[*labels + 1], *spec.ignore_index);
   }

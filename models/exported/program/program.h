@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lockstep/models/exported/graph/analysis.h>
+#include <lockstep/models/exported/program/optimised_graph.h>
 #include <lockstep/models/exported_facts.h>
 
 namespace lockstep::exported {
@@ -30,12 +31,18 @@ struct Program {
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
+  ExportedOptions options;
+  std::map<std::tuple<std::set<std::string>, std::string, bool>, std::shared_ptr<const OptimisedGraph>> optimised;
 
   /// Has the graph also return what each scalar output's cross-entropy divides by.
   void tap_cross_entropies();
 
-  /// On the device of the weights, to which it moves the constants.
-  TensorMap run(const TensorMap& given, Pass pass);
+  /// On the device of the weights, to which it moves the constants. `stops` is as in Execution.
+  TensorMap run(const TensorMap& given, Pass pass, const ExportedRequest& request = {},
+                std::vector<const Node*>* stops = nullptr);
+
+  /// The graph with what the request leaves out taken out. Each is made once.
+  std::shared_ptr<const OptimisedGraph> optimised_for(const ExportedRequest& request);
 };
 
 [[noreturn]] void refuse_changing_constant(const std::string& name);

@@ -33,8 +33,9 @@ def state_of(model):
 
 
 @pytest.mark.parametrize("name", ZOO)
-def test_loss_and_gradients_match_with_dropout_on(name):
-    model, data, flags = prepare(name, 0.2)
+def test_loss_and_gradients_match(name):
+    """Only the dropout inside an LSTM draws from PyTorch's generator."""
+    model, data, flags = prepare(name, 0.2 if name == "lstm" else 0.0)
     run(f"{flags} --batch-size 3 --max-steps 1 --lr 1 --test a.h5 --eval-batch-size 5 --threads 1 --output out")
     torch.set_num_threads(1)
     seed_micro_batch(0, 0)

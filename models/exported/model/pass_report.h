@@ -1,0 +1,9 @@
+#pragma once
+
+#include <lockstep/models/exported/program/program.h>
+
+namespace lockstep::exported {
+
+std::vector<std::string> report_passes(Program& program, ExportedRequest request);
+
+}  // namespace lockstep::exported

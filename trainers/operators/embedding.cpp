@@ -1,0 +1,32 @@
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/embedding_dense_backward.h>
+
+#include <lockstep/trainers/dispatch/gradient_placement.h>
+#include <lockstep/trainers/operators.h>
+#include <lockstep/trainers/operators/custom_gradient.h>
+
+namespace lockstep::detail {
+
+at::Tensor embedding_by_rows(const at::Tensor& weight, const at::Tensor& indices, int64_t padding_index) {
+  // On a GPU, adding by rows would take atomic sums, whose order changes from run to run.
+  if (!weight.is_cpu() || !weight.requires_grad() || !weight.is_leaf())
+    return at::embedding(weight, indices, padding_index);
+  const auto forward = [&](const Tensors& in, Tensors& saved) {
+    saved = {indices};
+    return at::embedding(in[0], indices).variable_data();  // Autograd forbids writes to a view that is made in here.
+  };
+  const auto backward = [weight, padding_index](const at::Tensor& gradient, const Tensors& saved,
+                                                const auto& /*wanted*/) {
+    const std::optional<GradientSlot> slot = take_gradient_slot(weight);
+    if (!slot) return Tensors{at::embedding_dense_backward(gradient, saved[0], weight.size(0), padding_index, false)};
+    const at::Tensor rows = saved[0].reshape(-1);
+    const at::Tensor shares = gradient.reshape({rows.size(0), weight.size(1)});
+    if (!slot->holds_sum) slot->values.zero_();
+    slot->values.index_add_(0, rows,
+                            padding_index < 0 ? shares : shares.masked_fill(rows.eq(padding_index).unsqueeze(1), 0));
+    return Tensors{at::Tensor()};
+  };
+  return run_with_gradient({forward, backward}, {weight});
+}
+
+}  // namespace lockstep::detail
