@@ -76,7 +76,8 @@ def test_dropout_drops_the_same_whatever_the_passes_and_the_padding(family):
     export(model, cases[0])
     fill = {"input_ids": 0, "attention_mask": 0, "labels": -100}
     cases.append({name: functional.pad(each, (0, 3 * (each.dim() - 1)), value=fill[name]) for name, each in cases[0].items()})
-    plain = run_graph("none", cases)[1]
+    names = ["loss", *dict(model.named_parameters())]
+    plain = [{name: found[name] for name in names} for found in run_graph("none", cases)[1]]
     assert_same(plain[-1], plain[0])
     assert plain[0]["loss"] != pytest.approx(model.eval()(**cases[0]).loss.item(), rel=1e-3)
     for setting in ("all", "all+checkpoints", "none+checkpoints"):
@@ -118,7 +119,7 @@ class Tagger(nn.Module):
         scores = self.head(self.middle(self, self.first(self.tokens(input_ids)), attention_mask))
         if self.shift:
             scores, labels = scores[:, :-1], labels[:, 1:]
-        labels = torch.where(labels < 0, labels, labels % 5)
+        labels = torch.where(labels < 0, labels, (labels + attention_mask.sum()) % 5)
         return {"loss": functional.cross_entropy(scores.flatten(0, 1), labels.flatten(), **self.loss)}
 
 

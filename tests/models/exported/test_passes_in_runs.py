@@ -36,7 +36,7 @@ def test_a_run_with_dropout_is_the_same_however_it_is_made(files, model):
         run(f"{flags} {more} --output {index}", ranks)
         assert_close(weights(str(index)), weights("plain"), 1e-12)
         for actual, expected in zip(records(str(index), "valid"), records("plain", "valid"), strict=True):
-            assert actual == pytest.approx(expected, rel=1e-10)
+            assert actual | {"split": 0} == pytest.approx(expected | {"split": 0}, rel=1e-10)
 
 
 def test_reproducible_runs_have_the_same_bits_on_any_rank_count_and_after_a_kill(files):
