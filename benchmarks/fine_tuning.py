@@ -96,12 +96,18 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> None:
                 speeds[each].append(tokens / seconds)
             print(f"{name}, round {index + 1}:", {each: round(found[-1]) for each, found in speeds.items()}, flush=True)
     # Dropout draws differ, and the expert has other batches.
-    if any(not math.isclose(loss, first_losses["lockstep"], rel_tol=0.1) for each, loss in first_losses.items() if each != "expert"):
+    if any(
+        not math.isclose(loss, first_losses["lockstep"], rel_tol=0.1)
+        for each, loss in first_losses.items()
+        if each != "expert"
+    ):
         sys.exit(f"{name}: the contenders' first losses differ: {first_losses}")
     for each, found in speeds.items():
         share = median(found) * flops / (1e9 * args.peak_gflops * args.ranks)
         ratio, spread = median(speeds["lockstep"]) / median(found), (max(found) - min(found)) / median(found)
-        print(f"  {each:9}{median(found):8.0f} tokens/s ({spread:3.0%}), {share:3.0%} of the peak; Lockstep is {ratio:.2f}x")
+        print(
+            f"  {each:9}{median(found):8.0f} tokens/s ({spread:3.0%}), {share:3.0%} of the peak; Lockstep is {ratio:.2f}x"
+        )
 
 
 def compare_memory(name: str, folder: Path, args: argparse.Namespace) -> None:
@@ -109,7 +115,10 @@ def compare_memory(name: str, folder: Path, args: argparse.Namespace) -> None:
     prepare(name, folder, args.data)
     plain = {"MALLOC_MMAP_MAX_": "1000000", "MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "65536"}
     peaks = {passes: run_train(name, folder, args, f"--passes {passes}", **plain) for passes in ("all", "none")}
-    rows = [{"input_ids": [5, 6], "labels": [5, 6] if TEXT_WORKLOADS[name].task != "classify" else index % 2} for index in range(256)]
+    rows = [
+        {"input_ids": [5, 6], "labels": [5, 6] if TEXT_WORKLOADS[name].task != "classify" else index % 2}
+        for index in range(256)
+    ]
     lockstep.write_data(folder / f"{name}.h5", {key: [row[key] for row in rows] for key in rows[0]})
     least = run_train(name, folder, args, **plain)["memory"]["peak_rank_mb"]
     for passes, result in peaks.items():

@@ -52,10 +52,14 @@ def prepared(rival: str, name: str) -> tuple[nn.Module, torch.optim.Optimizer]:
     module = Loss(TEXT_WORKLOADS[name].model(), labelled_only=rival == "expert")
     if rival == "compile":
         module.compile(dynamic=name != "long")
-    model = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False)
+    model = nn.parallel.DistributedDataParallel(
+        module, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
+    )
     settings: dict[str, Any] = {"lr": 5e-5, "weight_decay": 0, "fused": True}
     if rival == "zero":
-        return model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW, parameters_as_bucket_view=True, **settings)
+        return model, ZeroRedundancyOptimizer(
+            model.parameters(), torch.optim.AdamW, parameters_as_bucket_view=True, **settings
+        )
     return model, torch.optim.AdamW(model.parameters(), **settings)
 
 

@@ -19,8 +19,13 @@ BERT, GPT = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
 def messages(data: Path) -> Rows:
     with (data / "sms_spam.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))[:1024]
-    ids = transformers.AutoTokenizer.from_pretrained(BERT)([row["text"] for row in rows], truncation=True, max_length=128)
-    return [{"input_ids": each, "labels": int(row["label"] == "spam")} for each, row in zip(ids["input_ids"], rows, strict=True)]
+    ids = transformers.AutoTokenizer.from_pretrained(BERT)(
+        [row["text"] for row in rows], truncation=True, max_length=128
+    )
+    return [
+        {"input_ids": each, "labels": int(row["label"] == "spam")}
+        for each, row in zip(ids["input_ids"], rows, strict=True)
+    ]
 
 
 def replies(data: Path) -> Rows:
@@ -45,7 +50,9 @@ def small_llama() -> nn.Module:
 
 def padded(rows: Rows) -> dict[str, Tensor]:
     def column(name: str, filler: int) -> Tensor:
-        return nn.utils.rnn.pad_sequence([torch.tensor(row[name]) for row in rows], batch_first=True, padding_value=filler)
+        return nn.utils.rnn.pad_sequence(
+            [torch.tensor(row[name]) for row in rows], batch_first=True, padding_value=filler
+        )
 
     ids = column("input_ids", -1)
     by_token = isinstance(rows[0]["labels"], list)
@@ -67,7 +74,11 @@ class TextWorkload:
 
 
 TEXT_WORKLOADS = {
-    "sms": TextWorkload(lambda: transformers.AutoModelForSequenceClassification.from_pretrained(BERT), messages, 16, "classify"),
-    "reply": TextWorkload(lambda: transformers.AutoModelForCausalLM.from_pretrained(GPT, use_cache=False), replies, 8, "language-model"),
+    "sms": TextWorkload(
+        lambda: transformers.AutoModelForSequenceClassification.from_pretrained(BERT), messages, 16, "classify"
+    ),
+    "reply": TextWorkload(
+        lambda: transformers.AutoModelForCausalLM.from_pretrained(GPT, use_cache=False), replies, 8, "language-model"
+    ),
     "long": TextWorkload(small_llama, long_texts, 2, "language-model"),
 }

@@ -6,7 +6,12 @@ lockstep_layer(FOLDERS kernels dispatch operators parameters buffers gradients o
                EXCEPT ${other_onednn})
 if(LOCKSTEP_WITH_ONEDNN)
   target_include_directories(lockstep_trainers SYSTEM PRIVATE ${oneDNN_INCLUDE_DIR})
-  target_link_libraries(lockstep_trainers PRIVATE ${oneDNN_LIBRARY})
+  # It is loaded when first needed, so only its folder goes to the linker, for the library's search path.
+  cmake_path(GET oneDNN_LIBRARY PARENT_PATH onednn_folder)
+  target_link_directories(lockstep_trainers PUBLIC ${onednn_folder})
+  target_link_libraries(lockstep_trainers PRIVATE ${CMAKE_DL_LIBS})
+  set_source_files_properties(kernels/onednn.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                              COMPILE_DEFINITIONS LOCKSTEP_ONEDNN_FILE="${oneDNN_FILE}")
 endif()
 lockstep_vectorise(kernels/update_kernels.cpp kernels/small_gemm.cpp kernels/fused_kernels.cpp)
 # ThreadSanitizer cannot see OpenMP's barriers. Without the flag the loop is serial.

@@ -26,7 +26,7 @@ def eager(model, case, outputs=False, second=False):
     found = torch.autograd.grad(results["loss"], parameters.values(), allow_unused=True, create_graph=second)
     if second:
         squares = sum(each.square().sum() for each in found if each is not None)
-        found = torch.autograd.grad(squares, parameters.values(), allow_unused=True, materialize_grads=True)
+        found = torch.autograd.grad(squares, parameters.values(), allow_unused=True)
     gradients = {name: each for name, each in zip(parameters, found, strict=True) if each is not None}
     return (results if outputs else {"loss": results["loss"]}) | gradients
 
@@ -37,7 +37,12 @@ def assert_same(actual, expected, tolerance=2e-5):
     for name, values in expected.items():
         allowed = tolerance * (values.detach().nan_to_num().abs().max().item() + 0.02 * largest)
         torch.testing.assert_close(
-            actual[name], values.detach(), rtol=0, atol=allowed, equal_nan=True, msg=lambda text, name=name: f"{name}: {text}"
+            actual[name],
+            values.detach(),
+            rtol=0,
+            atol=allowed,
+            equal_nan=True,
+            msg=lambda text, name=name: f"{name}: {text}",
         )
 
 

@@ -96,7 +96,7 @@ def numbers(name, *shape, labels=None):
 def tokens(labels):
     def make():
         mask = (torch.arange(7) < torch.randint(4, 8, (ROWS, 1))).long()
-        mask[::3] = 1  
+        mask[::3] = 1
         ids = torch.randint(2, VOCABULARY, (ROWS, 7)) * mask
         return {"input_ids": ids, "attention_mask": mask, "labels": labels(ids, mask == 0)}
 

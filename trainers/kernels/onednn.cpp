@@ -1,9 +1,23 @@
+#include <dlfcn.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include <lockstep/runtime/error.h>
 #include <lockstep/trainers/kernels/onednn.h>
 
 namespace lockstep::detail {
+namespace {
+
+// LibTorch holds another oneDNN and exports some of its inner symbols. A linked library would bind to those, and fail.
+decltype(&dnnl_sgemm) load_sgemm() {
+  void* library = dlopen(LOCKSTEP_ONEDNN_FILE, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  void* found = library != nullptr ? dlsym(library, "dnnl_sgemm") : nullptr;
+  if (found == nullptr)
+    throw Error("cannot load oneDNN: ", dlerror(),  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread.
+                ". Install it on this node, or build with -DLOCKSTEP_ONEDNN=OFF.");
+  return reinterpret_cast<decltype(&dnnl_sgemm)>(found);
+}
+
+}  // namespace
 
 bool prefers_onednn() {
 #ifdef __x86_64__
@@ -15,9 +29,9 @@ bool prefers_onednn() {
 
 void onednn_gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView left, MatrixView right, float beta,
                  float* result) {
-  const dnnl_status_t status =
-      dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', rows, columns, depth, 1, left.values,
-                 left.stride, right.values, right.stride, beta, result, columns);
+  static const auto sgemm = load_sgemm();
+  const dnnl_status_t status = sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', rows, columns, depth, 1,
+                                     left.values, left.stride, right.values, right.stride, beta, result, columns);
   if (status != dnnl_success) throw Error("oneDNN's matrix product failed with status ", static_cast<int>(status));
 }
 

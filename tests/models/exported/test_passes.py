@@ -31,7 +31,9 @@ def seeded():
 def of_family(family, dropout):
     head, settings, _ = FAMILIES[family]
     config = transformers.AutoConfig.for_model(family, **SIZES, **settings)
-    config.update({name: dropout for name, value in vars(config).items() if isinstance(value, float) and "drop" in name})
+    config.update(
+        {name: dropout for name, value in vars(config).items() if isinstance(value, float) and "drop" in name}
+    )
     return getattr(transformers, f"AutoModelFor{head}").from_config(config)
 
 
@@ -75,7 +77,9 @@ def test_dropout_drops_the_same_whatever_the_passes_and_the_padding(family):
     model, cases = of_family(family, 0.3), batches(by_row=family == "distilbert")[:5]
     export(model, cases[0])
     fill = {"input_ids": 0, "attention_mask": 0, "labels": -100}
-    cases.append({name: functional.pad(each, (0, 3 * (each.dim() - 1)), value=fill[name]) for name, each in cases[0].items()})
+    cases.append(
+        {name: functional.pad(each, (0, 3 * (each.dim() - 1)), value=fill[name]) for name, each in cases[0].items()}
+    )
     names = ["loss", *dict(model.named_parameters())]
     plain = [{name: found[name] for name in names} for found in run_graph("none", cases)[1]]
     assert_same(plain[-1], plain[0])
@@ -112,8 +116,16 @@ class Tagger(nn.Module):
     def __init__(self, middle, classes=5, shift=False, **loss):
         super().__init__()
         self.middle, self.shift, self.loss = middle, shift, loss
-        self.tokens, self.first, self.head = nn.Embedding(WORDS, 8, padding_idx=0), nn.Linear(8, 8), nn.Linear(8, classes)
-        self.convolution, self.norm, self.gain = nn.Conv1d(8, 8, 3, padding=1), nn.BatchNorm1d(8), nn.Parameter(torch.rand(8))
+        self.tokens, self.first, self.head = (
+            nn.Embedding(WORDS, 8, padding_idx=0),
+            nn.Linear(8, 8),
+            nn.Linear(8, classes),
+        )
+        self.convolution, self.norm, self.gain = (
+            nn.Conv1d(8, 8, 3, padding=1),
+            nn.BatchNorm1d(8),
+            nn.Parameter(torch.rand(8)),
+        )
 
     def forward(self, input_ids, attention_mask, labels):
         scores = self.head(self.middle(self, self.first(self.tokens(input_ids)), attention_mask))
@@ -156,7 +168,9 @@ def test_a_model_that_padding_reaches_still_matches(name):
     model, cases = Tagger(REACHED_BY_PADDING[name]), batches()
     export(model, cases[0])
     said = assert_as_eager(model, cases)
-    assert ("needs all rows" in said["rows"]) == (name in ("mean", "convolution", "batch norm", "softmax along the length"))
+    assert ("needs all rows" in said["rows"]) == (
+        name in ("mean", "convolution", "batch norm", "softmax along the length")
+    )
 
 
 def spelt_out_gelu(x, scale=0.7978845608028654):

@@ -25,12 +25,16 @@ def files(tmp_path_factory):
 
 
 def flags_for(files, model="loss"):
-    return f"--model {files}/{model}.pt2 --train {files}/a.h5 --task language-model --valid-fraction 0.2 --global-batch 12"
+    return (
+        f"--model {files}/{model}.pt2 --train {files}/a.h5 --task language-model --valid-fraction 0.2 --global-batch 12"
+    )
 
 
 @pytest.mark.parametrize("model", ["loss", "scores"])
 def test_a_run_with_dropout_is_the_same_however_it_is_made(files, model):
-    flags = f"{flags_for(files, model)} --epochs 2 --precision fp64 --optimizer sgd --lr 0.1 --metrics perplexity,accuracy"
+    flags = (
+        f"{flags_for(files, model)} --epochs 2 --precision fp64 --optimizer sgd --lr 0.1 --metrics perplexity,accuracy"
+    )
     run(f"{flags} --passes none --output plain")
     for index, (more, ranks) in enumerate([("", 1), ("--batch-size 2", 3), ("--activation-checkpointing", 2)]):
         run(f"{flags} {more} --output {index}", ranks)
@@ -66,14 +70,22 @@ def test_checkpointing_counts_batch_norm_once():
     lockstep.write_data("a.h5", data)
     lockstep.export(kind.model(0.0), {name: rows[:2] for name, rows in data.items()}, "m.pt2")
     for name, more in (("plain", ""), ("again", "--activation-checkpointing")):
-        run(f"--model m.pt2 --train a.h5 --batch-size 3 --max-steps 2 --optimizer sgd --threads 1 {more} --output {name}", 2)
+        run(
+            f"--model m.pt2 --train a.h5 --batch-size 3 --max-steps 2 --optimizer sgd --threads 1 {more} --output {name}",
+            2,
+        )
     assert_close(weights("again"), weights("plain"), 1e-6)
 
 
 def test_inspect_lists_the_passes_and_wrong_ones_are_refused(files):
     for model in ("loss", "scores"):
         said = run(f"inspect {files}/{model}.pt2")
-        for line in ("gelu: applies in 2 places", "chunked-loss: applies", "rows: applies throughout", "rotary: does not"):
+        for line in (
+            "gelu: applies in 2 places",
+            "chunked-loss: applies",
+            "rows: applies throughout",
+            "rotary: does not",
+        ):
             assert f"pass {line}" in said
     refused(f"{flags_for(files)} --passes row", "--passes", "Did you mean 'rows'?")
     refused("--passes none", "--passes", "exported")

@@ -18,7 +18,7 @@ def attention(q, k, mask, **how):
 
 def in_place(x, y):
     z = x + y
-    early = z.sin()
+    early = z * 3
     z.view(-1, 8)[:, :4].mul_(0.5)
     return z + early
 
@@ -39,7 +39,9 @@ BY_ROWS = [
     lambda layer, x, y, mask: torch.where(x > 0, x, y).masked_fill(mask[..., None] == 0, 0.5),
     lambda layer, x, y, mask: attention(x, y, mask[:, None, None, :].bool()),
     lambda layer, x, y, mask: attention(x, y, None, is_causal=True),
-    lambda layer, x, y, mask: attention(x, y, torch.where(mask[:, None, None, :] > 0, layer.bias[:2, None, None], -1e38)),
+    lambda layer, x, y, mask: attention(
+        x, y, torch.where(mask[:, None, None, :] > 0, layer.bias[:2, None, None], -1e38)
+    ),
     lambda layer, x, y, mask: attention(x, y[:, 1:], mask[:, None, None, 1:].bool()),
 ]
 ACROSS_ROWS = [

@@ -8,6 +8,7 @@
 
 #include <lockstep/trainers/dispatch/gemm_override.h>
 #include <lockstep/trainers/kernels/exact_sum.h>
+#include <lockstep/trainers/kernels/onednn.h>
 #include <lockstep/trainers/kernels/small_gemm.h>
 #include <lockstep/trainers/optimizer.h>
 
@@ -31,10 +32,14 @@ std::vector<at::Tensor> through_a_layer(const detail::LayerSizes& sizes, at::Sca
   return {y.detach().to(at::kDouble), x.detach().to(at::kDouble), weight.detach().to(at::kDouble)};
 }
 
-// The sizes leave short tiles and short blocks of every kind; the last is none for these kernels.
-TEST(Products, OfFewRowsMatchFp64) {
-  for (const detail::LayerSizes sizes :
-       {detail::LayerSizes{16, 272, 256}, {32, 1040, 1040}, {48, 16, 4112}, {64, 2064, 528}, {33, 512, 256}}) {
+// The sizes leave short tiles and short blocks of every kind; the last two are for the libraries.
+TEST(Products, OfALayerMatchFp64) {
+  for (const detail::LayerSizes sizes : {detail::LayerSizes{16, 272, 256},
+                                         {32, 1040, 1040},
+                                         {48, 16, 4112},
+                                         {64, 2064, 528},
+                                         {33, 512, 256},
+                                         {201, 130, 77}}) {
     const bool biased = sizes.rows != 48;
     const std::vector<at::Tensor> expected = through_a_layer(sizes, at::kDouble, biased);
     const std::vector<at::Tensor> actual = through_a_layer(sizes, at::kFloat, biased);
@@ -71,6 +76,21 @@ TEST(Products, OfFewRowsComeFromTheThinKernels) {
   expect_kernel(x.t(), x, [&](float* y) { detail::small_gemm_weight_gradient(sizes, xs, xs, y); });
   EXPECT_TRUE(forward || input) << "the library gives the same bits, so this test shows nothing";
   at::set_num_threads(threads);
+}
+
+TEST(Products, OfManyRowsComeFromOneDnn) {
+  if (!detail::prefers_onednn()) GTEST_SKIP() << "this build or this CPU does not use oneDNN";
+  const at::Tensor left = noise({200, 1100}, 1).to(at::kFloat);
+  const at::Tensor right = noise({1100, 90}, 2).to(at::kFloat);
+  at::Tensor of_mkl = at::empty({200, 90});
+  const at::Tensor of_onednn = at::empty({200, 90});
+  at::mm_out(of_mkl, left, right);
+  detail::onednn_gemm(200, 90, 1100, {left.const_data_ptr<float>(), 1100}, {right.const_data_ptr<float>(), 90}, 0,
+                      of_onednn.data_ptr<float>());
+  const detail::OperatorOverride gemm = detail::override_gemm();
+  EXPECT_TRUE(same_bits(at::mm(left, right), of_onednn));
+  EXPECT_TRUE(close(of_onednn, of_mkl, 1e-3));
+  EXPECT_FALSE(of_onednn.equal(of_mkl)) << "both libraries give the same bits, so this test shows nothing";
 }
 
 TEST(SameBits, TellsApartWhatComparesEqual) {
