@@ -41,7 +41,7 @@ if(LOCKSTEP_ONEDNN AND oneDNN_INCLUDE_DIR AND oneDNN_LIBRARY AND NOT LOCKSTEP_SA
   endif()
   cmake_path(GET oneDNN_FILE FILENAME oneDNN_FILE)
 else()
-  message(STATUS "Lockstep: building without oneDNN, so matrix products on AMD's CPUs are slower")
+  message(STATUS "Lockstep: building without oneDNN, so some CPU kernels are slower")
 endif()
 
 # yaml-cpp's target gained its namespace in 0.8.

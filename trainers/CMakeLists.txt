@@ -13,7 +13,7 @@ if(LOCKSTEP_WITH_ONEDNN)
   set_source_files_properties(kernels/onednn.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                               COMPILE_DEFINITIONS LOCKSTEP_ONEDNN_FILE="${oneDNN_FILE}")
 endif()
-lockstep_vectorise(kernels/update_kernels.cpp kernels/small_gemm.cpp kernels/fused_kernels.cpp)
+lockstep_vectorise(kernels/update_kernels.cpp kernels/small_gemm.cpp kernels/fused_kernels.cpp kernels/attention.cpp)
 # ThreadSanitizer cannot see OpenMP's barriers. Without the flag the loop is serial.
 if(NOT LOCKSTEP_SANITIZE MATCHES thread)
   set_source_files_properties(kernels/parallel.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})

@@ -1,6 +1,3 @@
-// Every operator passes the dispatcher's BackendSelect stage, below autograd and autocast. The matrix products have no
-// use for it, so a kernel there can take a call, or give it its output.
-
 #include <ATen/Parallel.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
@@ -14,17 +11,11 @@
 namespace lockstep::detail {
 namespace {
 
-c10::DispatchKeySet after_this(c10::DispatchKeySet keys) {
-  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
-}
-
-bool is_plain(c10::DispatchKeySet keys) { return after_this(keys).highestPriorityTypeId() == c10::DispatchKey::CPU; }
-
 bool is_turned(const at::Tensor& matrix) { return matrix.stride(0) == 1 && matrix.stride(1) == matrix.size(0); }
 
 // The kernels use one thread.
 bool may_be_small(c10::DispatchKeySet keys, const at::Tensor& left, const at::Tensor& right) {
-  return is_plain(keys) && left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0) &&
+  return is_plain_cpu(keys) && left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0) &&
          left.scalar_type() == at::kFloat && right.scalar_type() == at::kFloat && at::get_num_threads() == 1;
 }
 
@@ -70,8 +61,8 @@ std::optional<MatrixView> view_of(const at::Tensor& matrix) {
 
 // For a vector or a tiny matrix, MKL has special code and oneDNN has none.
 bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
-  static const bool preferred = prefers_onednn();
-  return preferred && view_of(left) && view_of(right) && left.size(1) == right.size(0) &&
+  const std::optional<MatrixView> view = view_of(right);
+  return view && prefers_onednn(*view, right.size(1)) && view_of(left) && left.size(1) == right.size(0) &&
          std::min({left.size(0), left.size(1), right.size(1)}) >= 8 && left.numel() * right.size(1) >= 1 << 18;
 }
 
@@ -86,27 +77,27 @@ at::Tensor empty_product(const at::Tensor& left, const at::Tensor& right) {
 }
 
 at::Tensor mm(c10::DispatchKeySet keys, const at::Tensor& left, const at::Tensor& right) {
-  at::Tensor place = is_plain(keys) ? GradientPlacement::place_of_product(left, right) : at::Tensor();
+  at::Tensor place = is_plain_cpu(keys) ? GradientPlacement::place_of_product(left, right) : at::Tensor();
   if (may_be_small(keys, left, right)) {
     at::Tensor result = is_turned(right) ? as_forward(left, right, nullptr) : as_gradient(left, right, place);
     if (result.defined()) return result;
   }
-  if (is_plain(keys) && suits_onednn(left, right))
+  if (is_plain_cpu(keys) && suits_onednn(left, right))
     return by_onednn(place.defined() ? place : empty_product(left, right), left, right, /*add=*/false);
-  return place.defined() ? at::_ops::mm_out::redispatch(after_this(keys), left, right, place)
-                         : at::_ops::mm::redispatch(after_this(keys), left, right);
+  return place.defined() ? at::_ops::mm_out::redispatch(below_backend_select(keys), left, right, place)
+                         : at::_ops::mm::redispatch(below_backend_select(keys), left, right);
 }
 
 at::Tensor addmm(c10::DispatchKeySet keys, const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right,
                  const at::Scalar& beta, const at::Scalar& alpha) {
-  const bool is_layer = is_plain(keys) && beta.equal(1) && alpha.equal(1) && bias.scalar_type() == at::kFloat &&
+  const bool is_layer = is_plain_cpu(keys) && beta.equal(1) && alpha.equal(1) && bias.scalar_type() == at::kFloat &&
                         bias.dim() == 1 && right.dim() == 2 && bias.size(0) == right.size(1) && bias.is_contiguous();
   if (is_layer && may_be_small(keys, left, right)) {
     if (at::Tensor result = as_forward(left, right, data(bias)); result.defined()) return result;
   }
   if (is_layer && suits_onednn(left, right))
     return by_onednn(empty_product(left, right).copy_(bias), left, right, /*add=*/true);
-  return at::_ops::addmm::redispatch(after_this(keys), bias, left, right, beta, alpha);
+  return at::_ops::addmm::redispatch(below_backend_select(keys), bias, left, right, beta, alpha);
 }
 
 }  // namespace

@@ -1,29 +1,14 @@
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include <lockstep/runtime/vectorised.h>
+#include <lockstep/trainers/kernels/exponential.h>
 #include <lockstep/trainers/kernels/fused_kernels.h>
 
 namespace lockstep::detail::kernels {
 namespace {
-
-// The library's exp is a call, which keeps a loop from being vectorised. This is 2^n e^r with |r| <= ln(2) / 2, and e^r
-// by its Taylor series. Tiny results become 0, as denormal numbers would slow the products that follow.
-float exponential(float x) {
-  constexpr float rounder = 12582912;  // Adding it leaves the nearest whole number in the lowest bits.
-  const float bounded = x < -60 ? -60 : (x > 60 ? 60 : x);
-  const float shifted = (bounded * std::numbers::log2e_v<float>)+rounder;
-  const float n = shifted - rounder;
-  const float r = (bounded - (n * 0.693359375F)) + (n * 2.12194440e-4F);
-  float series = 1.0F / 5040;
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) series = (series * r) + term;
-  const auto power = std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127) << 23U);
-  return x < -60 ? 0 : series * power;
-}
 
 float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 

@@ -19,13 +19,18 @@ decltype(&dnnl_sgemm) load_sgemm() {
 
 }  // namespace
 
-bool prefers_onednn() {
 #ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
-#else
-  return false;
-#endif
+bool has_onednn() { return __builtin_cpu_supports("avx2"); }
+
+// On AMD's CPUs MKL uses no AVX-512. Without that it is level with oneDNN, but for the output layer of a vocabulary.
+bool prefers_onednn(MatrixView right, int64_t columns) {
+  return has_onednn() && __builtin_cpu_is("amd") &&
+         (__builtin_cpu_supports("avx512f") || (right.transposed && columns >= 4096));
 }
+#else
+bool has_onednn() { return false; }
+bool prefers_onednn(MatrixView /*right*/, int64_t /*columns*/) { return false; }
+#endif
 
 void onednn_gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView left, MatrixView right, float beta,
                  float* result) {

@@ -12,9 +12,12 @@ struct MatrixView {
   bool transposed = false;
 };
 
-/// Whether to use oneDNN in place of LibTorch's MKL, which runs slower code on CPUs that are not Intel's. It goes by
-/// the CPU alone, and never by a timing, so that a resumed run gets the same bits.
-bool prefers_onednn();
+/// Whether this build has oneDNN, and that has fast code for this CPU.
+bool has_onednn();
+
+/// Whether oneDNN is faster than LibTorch's MKL for a product with this right factor. It goes by the CPU and the shape,
+/// and never by a timing, so that a resumed run gets the same bits.
+bool prefers_onednn(MatrixView right, int64_t columns);
 
 /// result = left right + beta result, where the contiguous result has `rows` and `columns`.
 void onednn_gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView left, MatrixView right, float beta,

@@ -6,6 +6,7 @@
 #include <lockstep/runtime/activity.h>
 #include <lockstep/runtime/option_names.h>
 #include <lockstep/trainers/buffers/buffer_sync.h>
+#include <lockstep/trainers/dispatch/attention_override.h>
 #include <lockstep/trainers/dispatch/batch_dependent_writes.h>
 #include <lockstep/trainers/dispatch/gemm_override.h>
 #include <lockstep/trainers/gradients/deterministic_reducer.h>
@@ -107,6 +108,7 @@ struct Optimizer::Parts {
   detail::GradScaler loss_scale;
   detail::Plateau plateau;
   detail::OperatorOverride gemm = detail::override_gemm();
+  detail::OperatorOverride attention = detail::override_attention();
   detail::OperatorOverride refusal = world.size() > 1 ? detail::refuse_batch_dependent_writes() : nullptr;
 
   // Of the update in progress.

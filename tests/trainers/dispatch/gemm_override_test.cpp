@@ -78,15 +78,15 @@ TEST(Products, OfFewRowsComeFromTheThinKernels) {
   at::set_num_threads(threads);
 }
 
-TEST(Products, OfManyRowsComeFromOneDnn) {
-  if (!detail::prefers_onednn()) GTEST_SKIP() << "this build or this CPU does not use oneDNN";
-  const at::Tensor left = noise({200, 1100}, 1).to(at::kFloat);
-  const at::Tensor right = noise({1100, 90}, 2).to(at::kFloat);
-  at::Tensor of_mkl = at::empty({200, 90});
-  const at::Tensor of_onednn = at::empty({200, 90});
+TEST(Products, OfAWideLayerComeFromOneDnn) {
+  const at::Tensor left = noise({70, 700}, 1).to(at::kFloat);
+  const at::Tensor right = noise({4100, 700}, 2).to(at::kFloat).t();
+  const detail::MatrixView turned{right.const_data_ptr<float>(), 700, true};
+  if (!detail::prefers_onednn(turned, 4100)) GTEST_SKIP() << "this build or this CPU does not use oneDNN";
+  at::Tensor of_mkl = at::empty({70, 4100});
+  const at::Tensor of_onednn = at::empty({70, 4100});
   at::mm_out(of_mkl, left, right);
-  detail::onednn_gemm(200, 90, 1100, {left.const_data_ptr<float>(), 1100}, {right.const_data_ptr<float>(), 90}, 0,
-                      of_onednn.data_ptr<float>());
+  detail::onednn_gemm(70, 4100, 700, {left.const_data_ptr<float>(), 700}, turned, 0, of_onednn.data_ptr<float>());
   const detail::OperatorOverride gemm = detail::override_gemm();
   EXPECT_TRUE(same_bits(at::mm(left, right), of_onednn));
   EXPECT_TRUE(close(of_onednn, of_mkl, 1e-3));
