@@ -105,9 +105,7 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> None:
     for each, found in speeds.items():
         share = median(found) * flops / (1e9 * args.peak_gflops * args.ranks)
         ratio, spread = median(speeds["lockstep"]) / median(found), (max(found) - min(found)) / median(found)
-        print(
-            f"  {each:9}{median(found):8.0f} tokens/s ({spread:3.0%}), {share:3.0%} of the peak; Lockstep is {ratio:.2f}x"
-        )
+        print(f"  {each:9}{median(found):6.0f} tokens/s ({spread:3.0%}), {share:3.0%} of the peak; lead {ratio:.2f}x")
 
 
 def compare_memory(name: str, folder: Path, args: argparse.Namespace) -> None:

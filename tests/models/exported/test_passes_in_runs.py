@@ -71,7 +71,8 @@ def test_checkpointing_counts_batch_norm_once():
     lockstep.export(kind.model(0.0), {name: rows[:2] for name, rows in data.items()}, "m.pt2")
     for name, more in (("plain", ""), ("again", "--activation-checkpointing")):
         run(
-            f"--model m.pt2 --train a.h5 --batch-size 3 --max-steps 2 --optimizer sgd --threads 1 {more} --output {name}",
+            f"--model m.pt2 --train a.h5 --batch-size 3 --max-steps 2 --optimizer sgd --threads 1 "
+            f"{more} --output {name}",
             2,
         )
     assert_close(weights("again"), weights("plain"), 1e-6)
