@@ -54,7 +54,7 @@ def test_public_headers_need_only_each_other_and_libtorch(prefix):
     assert len(headers) > 30 and not list(prefix.glob("include/lockstep/*/*/"))
     for header in headers:
         for name in re.findall(r"#include <(.*\..*)>", header.read_text()):
-            assert (prefix / "include" / name).exists() or name.split("/")[0] in ("ATen", "c10", "torch"), header
+            assert (prefix / "include" / name).exists() or name.split("/")[0] in ("ATen", "c10", "torch", "sys"), header
 
 
 def test_an_outside_project_finds_the_package_and_trains(prefix):
@@ -89,7 +89,7 @@ def test_fetch_content_adds_the_library_alone_and_optimises_it(url):
     call("cmake", *OUTSIDE, "-G", "Ninja", f"-DLOCKSTEP_URL={url}", f"-DLibTorch_ROOT={TORCH}")
     commands = call("ninja", "-C", "outside", "-t", "commands").splitlines()
     (own,) = [line for line in commands if line.endswith("outside/main.cpp")]
-    (library,) = [line for line in commands if line.endswith("trainers/optim/optimizer.cpp")]
+    (library,) = [line for line in commands if line.endswith(("/optimizer.cpp", "/unity_optim_cxx.cxx"))]
     assert f"{TORCH}/include" in own or str(TORCH) == os.environ.get("CONDA_PREFIX")
     assert "-Wshadow" not in own and "-DNDEBUG" in library and " -O2" in library
     assert not [line for line in commands if "/cli/" in line]
