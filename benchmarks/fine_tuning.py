@@ -24,7 +24,9 @@ from text_workloads import TEXT_WORKLOADS, Rows, padded
 
 import lockstep
 
-RIVALS = ["ddp", "zero", "compile", "expert"]
+RIVALS = ["ddp", "expert", "zero", "compile"]
+#: Each holds up to 8 GB while it waits for its turn.
+RIVALS_AT_A_TIME = 2
 
 
 def useful_flops_a_token(model: Any, rows: Rows) -> float:  # noqa: ANN401
@@ -76,13 +78,18 @@ def run_train(name: str, folder: Path, args: argparse.Namespace, more: str = "",
 
 
 def compare(name: str, folder: Path, args: argparse.Namespace) -> None:
+    for first in range(0, max(len(args.rivals), 1), RIVALS_AT_A_TIME):
+        take_turns(args.rivals[first : first + RIVALS_AT_A_TIME], name, folder, args)
+
+
+def take_turns(rivals: list[str], name: str, folder: Path, args: argparse.Namespace) -> None:
     rows, flops = prepare(name, folder, args.data)
     size = TEXT_WORKLOADS[name].batch * args.ranks
     own_tokens = sum(len(row["input_ids"]) for row in rows[size : size * (args.updates + 1)])
     order, speeds, first_losses = f"{name}:{args.updates}:{args.precision}", defaultdict(list), dict[str, float]()
     with ExitStack() as stack:
         program = python_program("text_rivals.py")
-        jobs = {each: stack.enter_context(closing(Job(each, program, folder, args.ranks))) for each in args.rivals}
+        jobs = {each: stack.enter_context(closing(Job(each, program, folder, args.ranks))) for each in rivals}
         # DDP rebuilds its buckets in its second update, and torch.compile must have met these shapes.
         for each, job in jobs.items():
             first_losses[each] = job.ask(order if each == "compile" else f"{name}:1:{args.precision}")[2]
@@ -129,7 +136,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="a folder with sms_spam.csv and shakespeare.txt")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--updates", type=int, default=4, help="timed in each round")
+    parser.add_argument("--updates", type=int, default=3, help="timed in each round")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--workloads", nargs="+", choices=list(TEXT_WORKLOADS), default=list(TEXT_WORKLOADS))
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=RIVALS)

@@ -51,6 +51,7 @@ def updates_of(rows: Rows, size: int, count: int, by_length: bool) -> list[Rows]
 def prepared(rival: str, name: str) -> tuple[nn.Module, torch.optim.Optimizer]:
     module = Loss(TEXT_WORKLOADS[name].model(), labelled_only=rival == "expert")
     if rival == "compile":
+        torch._dynamo.config.optimize_ddp = False  # Inductor fails on a split graph with dynamic sizes.
         module.compile(dynamic=name != "long")
     model = nn.parallel.DistributedDataParallel(
         module, gradient_as_bucket_view=True, static_graph=True, broadcast_buffers=False
