@@ -52,6 +52,8 @@ bench:
 	cmake --build $(BUILD) --target update_bench safety_bench load_bench collectives_bench lockstep_train
 	$(if $(LOCKSTEP_DATA),PYTHONPATH=python .venv/bin/python benchmarks/fine_tuning.py --train $(BUILD)/train \
 	  --data $(LOCKSTEP_DATA) --ranks $(RANKS),@echo "SKIPPED: fine-tuning, as LOCKSTEP_DATA names no folder of data")
+	$(if $(LOCKSTEP_DATA),PYTHONPATH=python .venv/bin/python benchmarks/lora.py --train $(BUILD)/train \
+	  --data $(LOCKSTEP_DATA) --ranks $(RANKS),@echo "SKIPPED: LoRA, as LOCKSTEP_DATA names no folder of data")
 	.venv/bin/python benchmarks/collectives.py --program $(BUILD)/benchmarks/collectives_bench --ranks $(RANKS)
 	PYTHONPATH=python .venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench

@@ -41,5 +41,7 @@ dependencies:
   - transformers>=5
   # Their conda builds hold LibTorch back to an older version.
   - pip:
+      - datasets
+      - peft
       - tensorboard
       - wandb

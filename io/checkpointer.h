@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include <lockstep/io/record.h>
@@ -35,7 +36,8 @@ class Checkpointer {
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
 
-  void add(const std::string& name, Weights weights);
+  /// Only a restore may change the `constant` parameters. They are written once, and later checkpoints share the file.
+  void add(const std::string& name, Weights weights, std::set<std::string> constant = {});
   void add(const std::string& name, Stateful& part);
   void add(const std::string& name, int64_t& value);
   void add(const std::string& name, double& value);

@@ -25,6 +25,8 @@ enum class Target : uint8_t {
   next_item,
   /// The input itself.
   inputs,
+  /// For an encoder and a decoder: token ids, with a length of their own.
+  target_tokens,
 };
 
 enum class Missing : uint8_t { refuse, drop_row, zero };
@@ -63,6 +65,7 @@ struct ModelNeeds {
   /// Sequences are padded to at least the one length, and must not pass the other.
   int64_t shortest = 0;
   std::optional<int64_t> longest;
+  std::optional<int64_t> longest_target;
   /// A language model that wants each token's own id as its label, and shifts the labels itself.
   bool shifts_labels = false;
   /// It came with a tokenizer, so text is not cut into tokens unasked.

@@ -38,6 +38,8 @@ class StateWriter {
   void put(const std::string& name, const at::Tensor& value);
   /// For a tensor that is the same on all ranks: each copies only a share.
   void put_replicated(const std::string& name, const at::Tensor& value);
+  /// For a tensor that never changes. It is not copied, and later checkpoints share the file that has it.
+  void put_constant(const std::string& name, const at::Tensor& value);
   /// For a tensor of which each rank has some pieces. Together they must cover it.
   void put_sharded(const std::string& name, at::IntArrayRef sizes, at::ScalarType type, const std::vector<Piece>& mine);
   /// Has `part` save itself in a section of that name.

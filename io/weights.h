@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,12 +41,19 @@ struct Weights {
   void add(const std::string& name, const Weights& other);
   /// Parameters and buffers together, like PyTorch's state_dict.
   TensorMap all() const;
+  /// The names of the parameters that require no gradient, and are tied to none that does.
+  std::set<std::string> frozen() const;
   /// All of them passed through `convert`, with tied ones still tied.
   TensorMap mapped(const std::function<at::Tensor(const at::Tensor&)>& convert) const;
 };
 
 /// Whether two tensors are one weight under two names.
 bool tied(const at::Tensor& first, const at::Tensor& second);
+
+/// XXH3 of the named tensors: of each one's name, and then its values in fp32.
+std::string digest_of(const TensorMap& tensors, const std::set<std::string>& names);
+/// The metadata of a file that leaves frozen weights out has their digest under this key.
+inline constexpr const char* omitted_weights_key = "lockstep.omitted_weights";
 
 /// Moves the weights to the world's device and gives every rank rank 0's values. Collective.
 void replicate(World& world, const Weights& weights);
@@ -69,12 +77,13 @@ struct LoadReport {
 /// Rank 0 writes a safetensors file. Collective.
 void save_weights(World& world, const Weights& weights, const std::filesystem::path& file);
 
-/// Rank 0 reads a safetensors file or a checkpoint, and every rank gets the weights. Collective.
+/// Rank 0 reads what read_weights does, and every rank gets the weights. Collective.
 /// Nothing is changed if the load is refused, and one that matches nothing always is.
 LoadReport load_weights(World& world, const Weights& weights, const std::filesystem::path& source,
                         const LoadOptions& options = {});
 
-/// The weights in a safetensors file, or in the part `section` of a checkpoint or a run's newest one.
+/// The weights in a safetensors file, in the shards that an index lists, in a Hugging Face folder, or in the part
+/// `section` of a checkpoint or a run's newest one.
 NamedTensorFile read_weights(const std::filesystem::path& source, const std::string& section = "model");
 
 }  // namespace lockstep

@@ -49,6 +49,8 @@ struct ExportedFacts {
   std::optional<int64_t> pad_token;
   /// Its configuration's names for the classes, in the order of its scores.
   std::vector<std::string> class_names;
+  /// What `lockstep prepare` knows its job by; empty for other archives.
+  std::string job;
   /// The names of each weight that has several.
   std::vector<std::vector<std::string>> ties;
   /// Each says why the model cannot be run at all.

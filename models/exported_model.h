@@ -12,6 +12,8 @@ class Module;
 
 namespace lockstep {
 
+class World;
+
 /// Reads an archive without refusing what is unsupported. A damaged one is an InputError.
 ExportedFacts inspect_exported(const std::filesystem::path& archive);
 
@@ -22,6 +24,10 @@ class ExportedModel {
   /// is an InputError.
   explicit ExportedModel(const std::filesystem::path& archive, at::ScalarType type = at::kFloat,
                          const ExportedOptions& options = {});
+
+  /// With `share_frozen_weights`: each node's first rank reads them, into memory that the node's ranks share.
+  /// Collective.
+  void read_frozen_weights(World& world) const;
 
   /// It has the weights under their names in Python. Its mode, `train()` or `eval()`, chooses the graph.
   std::shared_ptr<torch::nn::Module> module() const;

@@ -34,6 +34,7 @@ class Wiring {
   ExportedTensor::Size batch_sizes() const { return main_.sizes.front(); }
 
   static bool returns_loss(const ExportedFacts& facts);
+  static bool returns_scores(const ExportedFacts& facts);
   static std::optional<ExportedTensor> labels_of(const ExportedFacts& facts);
 
  private:

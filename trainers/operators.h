@@ -22,6 +22,10 @@ at::Tensor rotary(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& 
 /// An embedding whose gradient is added to the optimizer's buffer row by row, and is never made whole.
 at::Tensor embedding_by_rows(const at::Tensor& weight, const at::Tensor& indices, int64_t padding_index);
 
+/// x matrix + bias, for a frozen matrix that is stored in a narrower type than `x` has. After a cast, autograd would
+/// keep the wide copy. The bias is optional.
+at::Tensor frozen_linear(const at::Tensor& x, const at::Tensor& matrix, const at::Tensor& bias);
+
 /// The summed cross-entropy of linear(hidden, weight, bias), of whose scores only some rows exist at a time. `labels`
 /// is on the CPU, with a class for each row. The bias and the sink are optional.
 at::Tensor linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& bias,

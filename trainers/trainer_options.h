@@ -69,6 +69,9 @@ struct OutputOptions {
   Every checkpoint_every;
   std::optional<int64_t> keep = 2;
   int64_t shard_bytes = int64_t{1} << 30;
+  /// The files of weights leave out those that were frozen when the Trainer was made, unless they have changed since.
+  /// Such a file loads only into a model that has the same values for them. Checkpoints have all weights.
+  bool omit_frozen_weights = false;
   int64_t log_every = 10;
   std::vector<std::shared_ptr<Tracker>> trackers;
   /// Writes trace.json, a timeline of all ranks for Perfetto.
@@ -99,6 +102,9 @@ struct TrainerOptions {
   Precision precision = Precision::fp32;
   /// It is on unasked if the task has batch norm and the loader has a global batch but no batch size.
   bool sync_batch_norm = false;
+  /// Promises that no forward pass and no hook writes to a frozen parameter. Those are then not copied for the best
+  /// model, and only the first checkpoint writes them.
+  bool frozen_weights_are_constant = false;
   /// Save and leave before the process is this old. A Slurm job's own end is heeded in any case.
   std::optional<double> time_limit_seconds;
 

@@ -104,6 +104,7 @@ void inspect_data(std::vector<std::string> words) {
   world.print(on_main(world, [&] { return join(describe_fields(how), "\n"); }));
   world.print("\nWith --task ", options.text("task"), " and --model ", printable(options.text("model")), ":");
   try {
+    model.load(world);
     model.ask_of(how);
     const Data data = load_data(world, how);
     const Preprocessing& learnt = data.preprocessing;

@@ -176,6 +176,7 @@ void predict(const std::vector<std::string>& words) {
   World world(world_choices);
   set_console_level(world.is_main() ? level : Level::error);
   on_main(world, [&] { require_room(output); });
+  model_choice.load(world);
   const Settings metadata = saved_metadata(world, run.weights);
   require_own_graph(world, run, metadata, model_choice, typed.contains("model") || typed.contains("precision"));
   Preprocessing& learnt =

@@ -56,6 +56,7 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   }
   output.metadata[Preprocessing::metadata_key] = preprocessing.to_text();
   if (!model.graph_digest().empty()) output.metadata[ModelChoice::graph_key] = model.graph_digest();
+  if (!model.job().empty()) output.metadata["lockstep.job"] = model.job();
 }
 
 // The first layer's random weights go by the place of each input, so the order is part of the run.
@@ -108,7 +109,7 @@ std::unique_ptr<Task> build_task(World& world, Choices& chosen, const Data& data
   rehearse(chosen.trainer.metrics, kind, chosen.model.shape(data.preprocessing).outputs);
   std::unique_ptr<Task> task = make_task(model, kind.target);
   chosen.model.fit_to(world, data, *task, chosen.trainer);
-  chosen.trainer.optimizer.share_weights = model.leaves_weights_alone;
+  chosen.trainer.optimizer.share_weights = chosen.trainer.frozen_weights_are_constant = model.leaves_weights_alone;
   return task;
 }
 
@@ -124,6 +125,7 @@ void train(Options options, const std::string& program, const std::vector<std::s
     throw InputError("--tf32 is for GPUs, and this job runs on CPUs. Drop it.");
   allow_tf32(chosen.tf32);
   set_console_level(world.is_main() ? chosen.level : Level::error);  // Every node reads the data, and would warn alike.
+  chosen.model.load(world);
   InheritedRun inherited(world, chosen.initial_weights, chosen.trainer.output);
   inherited.keep_settings(options);
   chosen.trainer = trainer_options(options, kind);

@@ -86,6 +86,11 @@ GivenOptions read_config_file(const std::string& path) {
       throw InputError(line, ": ", key, " is for the command line only.");
     if (!seen.insert(key).second) throw InputError(line, ": ", key, " is set a second time. Remove one.");
     std::vector<Given> values = values_of(*option, entry.second, concat(line, ": ", key));
+    for (Given& value : values) {
+      constexpr std::string_view folder = "$CONFIG_DIR/";
+      if (value.text.starts_with(folder))
+        value.text = std::filesystem::path(path).parent_path() / value.text.substr(folder.size());
+    }
     if (!values.empty()) given[key] = std::move(values);
   }
   return given;

@@ -10,6 +10,7 @@ TaskKind task_kind(Options& options) {
                {"multilabel", {Target::label_sets, "mlp", "f1_micro,f1_macro", {classification, ranking}}},
                {"tag", {Target::tags, "transformer", "accuracy,f1_macro", {classification}}},
                {"language-model", {Target::next_token, "transformer", "perplexity", {classification}}},
+               {"seq2seq", {Target::target_tokens, "transformer", "perplexity", {classification}}},
                {"next-item", {Target::next_item, "transformer", "hit@10,ndcg@10", {ranking}}},
                {"autoencode", {Target::inputs, "mlp", "mse", {regression}}}});
 }

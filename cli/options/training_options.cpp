@@ -148,6 +148,8 @@ OutputOptions output_options(Options& options) {
           .checkpoint_every = every(options, "checkpoint-every"),
           .keep = options.optional_integer("keep", "all"),
           .shard_bytes = options.bytes("shard-size"),
+          .omit_frozen_weights = options.given("save-weights") &&
+                                 options.choice<bool>("save-weights", {{"all", false}, {"trained", true}}),
           .log_every = options.integer("log-every"),
           .trackers = options.choice<decltype(OutputOptions::trackers)>(
               "tracker", {{"none", {}}, {"tensorboard", {tensorboard_tracker()}}}),

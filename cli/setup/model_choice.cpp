@@ -19,7 +19,8 @@ ModelChoice::ModelChoice(Options& options)
 
 void ModelChoice::open_archive(Options& options) {
   if (!given_.empty()) throw InputError("--model-option has no effect on an exported model. Drop it.");
-  ExportedOptions how{.activation_checkpointing = options.flag("activation-checkpointing")};
+  ExportedOptions how{.activation_checkpointing = options.flag("activation-checkpointing"),
+                      .share_frozen_weights = true};
   if (const std::string passes = options.text("passes"); passes != "all")
     how.passes = split(passes == "none" ? "" : passes);
   const ExportedFacts& facts =
@@ -33,8 +34,15 @@ void ModelChoice::open_archive(Options& options) {
   if (self_supervised) options.assume("task", "autoencode");
   if (labels && at::isFloatingType(labels->type)) options.assume("task", "regress");
   task_ = task_kind(options);
+  if (!Wiring::returns_scores(facts) || (self_supervised && task_.target == Target::inputs))
+    task_.default_metrics = "none";
+}
+
+void ModelChoice::load(World& world) {
+  if (!exported_) return;
+  exported_->read_frozen_weights(world);
+  const SlowPhase phase("trying the model");
   wiring_.emplace(*exported_, task_.target);
-  if (!wiring_->has_scores() || (self_supervised && task_.target == Target::inputs)) task_.default_metrics = "none";
 }
 
 void ModelChoice::ask_of(DataOptions& data) {

@@ -16,6 +16,8 @@ class ModelChoice {
   explicit ModelChoice(Options& options);
 
   const TaskKind& task() const { return task_; }
+  /// Reads the rest of an exported model. It must come before all that follows here. Collective.
+  void load(World& world);
   void ask_of(DataOptions& data);
   /// With a job, it first makes sure that training fits in memory.
   Model build(const Preprocessing& learnt);
@@ -30,6 +32,8 @@ class ModelChoice {
   /// Empty for a built-in model.
   std::string graph_digest() const { return exported_ ? exported_->facts().graph_digest : ""; }
   static constexpr const char* graph_key = "lockstep.graph";
+  /// Empty unless `lockstep prepare` made the archive.
+  std::string job() const { return exported_ ? exported_->facts().job : ""; }
   std::string name_of_scores() const { return wiring_ ? wiring_->name_of_scores() : "scores"; }
   const ModelOptions& options() const { return options_; }
   /// What a resume must find unchanged.

@@ -51,7 +51,8 @@ void share_tensors(World& world, std::vector<at::Tensor>& tensors) {
   try {
     segment = std::make_shared<SharedSegment>(node, bytes, 1);
   } catch (const NoSharedMemory& reason) {
-    if (world.is_local_main()) log(Level::warning, concat(reason.what(), ", so each rank keeps a copy of the data."));
+    if (world.is_local_main())
+      log(Level::warning, concat(reason.what(), ", so each rank keeps a copy of the data and of frozen weights."));
   }
   for (size_t i = 0; i < places.size(); ++i) {
     const auto& [sizes, type, offset] = places[i];

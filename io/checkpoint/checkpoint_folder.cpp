@@ -151,6 +151,15 @@ std::deque<CheckpointFolder::Published>& CheckpointFolder::published() {
   return published_.emplace(std::move(found));
 }
 
+std::optional<StoredCheckpoint> CheckpointFolder::last_published() {
+  if (published().empty()) return std::nullopt;
+  try {
+    return StoredCheckpoint{.path = published().front().path, .manifest = read_manifest(published().front().path)};
+  } catch (const Damaged&) {
+    return std::nullopt;
+  }
+}
+
 // Renamed first, so that a kill leaves no half of a checkpoint under its name.
 void CheckpointFolder::discard(const fs::path& checkpoint) {
   if (!users_files(checkpoint).empty()) return;

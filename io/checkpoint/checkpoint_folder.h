@@ -43,6 +43,8 @@ class CheckpointFolder {
 
   /// Those with a whole manifest, the last saved first.
   std::vector<StoredCheckpoint> newest_first(std::vector<std::string>* complaints = nullptr) const;
+  /// Nothing if there is none, or if its manifest is damaged. The shards are not looked at.
+  std::optional<StoredCheckpoint> last_published();
   /// Clears away what a dead job left.
   void tidy();
   /// Returns an empty temporary folder for the next checkpoint.

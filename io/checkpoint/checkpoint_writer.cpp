@@ -108,17 +108,22 @@ void require_covered(const std::string& name, const StoredTensor& tensor, std::v
     throw Error("the ranks' pieces of ", quote(name), " do not cover it once");
 }
 
-// Tensors stay whole, so one that is larger than the limit has a shard to itself.
-std::vector<std::vector<Hdf5File::Reserved>> plan_shards(Manifest& manifest, size_t limit) {
-  std::vector<std::vector<Hdf5File::Reserved>> shards(1);
+using ShardPlan = std::vector<Hdf5File::Reserved>;
+
+enum class Content : uint8_t { constant, changing };
+
+// The next shards. Tensors stay whole, so one that is larger than the limit has a shard to itself.
+std::vector<ShardPlan> plan_shards(Snapshot& snapshot, Content content, size_t limit) {
+  std::vector<ShardPlan> shards(1);
   size_t filled = 0;
-  for (auto& [name, tensor] : manifest.tensors) {
+  for (auto& [name, tensor] : snapshot.manifest.tensors) {
+    if (snapshot.constants.contains(name) != (content == Content::constant)) continue;
     if (filled > 0 && filled + tensor.bytes() > limit) {
       shards.emplace_back();
       filled = 0;
     }
     filled += tensor.bytes();
-    tensor.shard = shards.size() - 1;
+    tensor.shard = snapshot.manifest.shards.size() + shards.size() - 1;
     shards.back().push_back({.name = name, .sizes = tensor.sizes, .type = tensor_type_named(tensor.type).type});
   }
   return shards;
@@ -144,20 +149,73 @@ struct ShardFiller {
   }
 };
 
-void write_shards(const fs::path& folder, Manifest& manifest, Catalogue& catalogue, size_t limit, ShardFiller filler) {
-  for (const auto& tensors : plan_shards(manifest, limit)) {
-    const fs::path path = folder / shard_name(manifest.shards.size());
-    const std::vector<size_t> offsets = Hdf5File::lay_out(path, tensors);
-    const File file(path, O_WRONLY);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      std::vector<HeldPiece>& pieces = catalogue[tensors[i].name];
-      require_covered(tensors[i].name, manifest.tensors.at(tensors[i].name), pieces);
-      for (const HeldPiece& piece : pieces) filler.write(file, offsets[i], piece);
-      file.start_sync();
-    }
-    manifest.shards.push_back({.bytes = file.size(), .checksum = checksum_of_file(path)});
-    file.sync();
-    file.close();
+StoredShard write_shard(const fs::path& path, const ShardPlan& tensors,
+                        const std::function<void(const File&, size_t offset, const std::string& name)>& write_tensor) {
+  const std::vector<size_t> offsets = Hdf5File::lay_out(path, tensors);
+  const File file(path, O_WRONLY);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    write_tensor(file, offsets[i], tensors[i].name);
+    file.start_sync();
+  }
+  StoredShard shard{.bytes = file.size(), .checksum = checksum_of_file(path)};
+  file.sync();
+  file.close();
+  return shard;
+}
+
+void write_changing_shards(const fs::path& folder, Snapshot& snapshot, Catalogue& catalogue, size_t limit,
+                           ShardFiller filler) {
+  const auto write_tensor = [&](const File& file, size_t offset, const std::string& name) {
+    require_covered(name, snapshot.manifest.tensors.at(name), catalogue[name]);
+    for (const HeldPiece& piece : catalogue[name]) filler.write(file, offset, piece);
+  };
+  std::vector<StoredShard>& shards = snapshot.manifest.shards;
+  for (const ShardPlan& tensors : plan_shards(snapshot, Content::changing, limit))
+    shards.push_back(write_shard(folder / shard_name(shards.size()), tensors, write_tensor));
+}
+
+const std::string& digest_of_constants(CheckpointWriter& writer, const ShardPlan& tensors, const TensorMap& constants) {
+  std::vector<std::string> names;
+  for (const Hdf5File::Reserved& each : tensors) names.push_back(each.name);
+  std::string& digest = writer.digests_of_constants[names];
+  if (!digest.empty()) return digest;
+  Checksum checksum;
+  for (const std::string& name : names) {
+    const at::Tensor values = constants.at(name).cpu().contiguous();
+    checksum.add(concat(name, values.scalar_type(), values.sizes()));
+    checksum.add(values.const_data_ptr(), values.nbytes());
+  }
+  return digest = checksum.hex();
+}
+
+// Not all file systems have links. And a file that has come to harm must not be handed on.
+bool link_whole_shard(const fs::path& earlier, const StoredShard& shard, const fs::path& path) {
+  std::error_code problem;
+  try {
+    if (checksum_of_file(earlier) != shard.checksum) return false;
+  } catch (const Error&) {
+    return false;
+  }
+  fs::create_hard_link(earlier, path, problem);
+  return !problem;
+}
+
+void add_constant_shards(CheckpointWriter& writer, const fs::path& folder, Snapshot& snapshot) {
+  if (snapshot.constants.empty()) return;
+  const auto write_tensor = [&](const File& file, size_t offset, const std::string& name) {
+    const at::Tensor values = snapshot.constants.at(name).cpu().contiguous();
+    file.write_at(offset, values.const_data_ptr(), values.nbytes());
+  };
+  const StoredCheckpoint last = writer.folder.last_published().value_or(StoredCheckpoint());
+  std::vector<StoredShard>& shards = snapshot.manifest.shards;
+  for (const ShardPlan& tensors : plan_shards(snapshot, Content::constant, writer.shard_bytes)) {
+    const size_t index = shards.size();
+    const std::string name = shard_name(index);
+    const std::string& digest = digest_of_constants(writer, tensors, snapshot.constants);
+    const bool linked = index < last.manifest.shards.size() && last.manifest.shards[index].constants == digest &&
+                        link_whole_shard(last.path / name, last.manifest.shards[index], folder / name);
+    shards.push_back(linked ? last.manifest.shards[index] : write_shard(folder / name, tensors, write_tensor));
+    shards.back().constants = digest;
   }
 }
 
@@ -179,7 +237,8 @@ void CheckpointWriter::write(Snapshot& snapshot, std::optional<int64_t> spared_s
     fs::path temporary;
     try {
       temporary = folder.begin(snapshot.manifest.step);
-      write_shards(temporary, snapshot.manifest, catalogue, shard_bytes, {.comm = comm, .mine = mine});
+      add_constant_shards(*this, temporary, snapshot);
+      write_changing_shards(temporary, snapshot, catalogue, shard_bytes, {.comm = comm, .mine = mine});
       folder.publish(temporary, snapshot.manifest);
       folder.rotate(keep, spared_step);
     } catch (const std::exception& error) {

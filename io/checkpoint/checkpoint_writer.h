@@ -14,6 +14,8 @@ struct CheckpointWriter {
   CheckpointFolder folder;
   size_t shard_bytes = 0;
   std::optional<int64_t> keep;
+  /// For each shard of constant tensors, by their names.
+  std::map<std::vector<std::string>, std::string> digests_of_constants;
 
   /// Collective. If rank 0 cannot write, every rank throws its reason.
   void write(Snapshot& snapshot, std::optional<int64_t> spared_step);

@@ -66,6 +66,7 @@ struct Checkpointer::Parts {
     detail::OpenCheckpoint checkpoint{
         .world = world, .path = path, .manifest = detail::parse_manifest(found.substr(path.size() + 1), path)};
     StateReader state(checkpoint, "");
+    writer->digests_of_constants.clear();
     for (const Part& part : added) part.load(state);
     world.barrier();  // Ranks may share the memory that they just filled.
     for (const auto& action : checkpoint.afterwards) action();
@@ -99,13 +100,14 @@ Checkpointer::~Checkpointer() {
   }
 }
 
-void Checkpointer::add(const std::string& name, Weights weights) {
+void Checkpointer::add(const std::string& name, Weights weights, std::set<std::string> constant) {
   const auto shared = std::make_shared<Weights>(std::move(weights));
   parts_->add({.name = name,
                .save =
-                   [name, shared](StateWriter& state) {
+                   [name, shared, constant = std::move(constant)](StateWriter& state) {
                      StateWriter section = state.section(name);
-                     for (const auto& [key, tensor] : shared->parameters) section.put_replicated(key, tensor);
+                     for (const auto& [key, tensor] : shared->parameters)
+                       constant.contains(key) ? section.put_constant(key, tensor) : section.put_replicated(key, tensor);
                      for (const auto& [key, tensor] : shared->buffers) section.put(key, tensor);
                    },
                .load = [name, shared](StateReader& state) { load_all_weights(state.section(name), *shared); }});

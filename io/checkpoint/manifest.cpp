@@ -48,7 +48,8 @@ Manifest decode_manifest(const json& document) {
                     .interim = document.value("interim", false)};
   for (const auto& [name, value] : document.at("values").items()) manifest.values[name] = decode(value);
   for (const json& shard : document.at("shards")) {
-    manifest.shards.push_back({.bytes = shard.at("bytes"), .checksum = shard.at("xxh3")});
+    manifest.shards.push_back(
+        {.bytes = shard.at("bytes"), .checksum = shard.at("xxh3"), .constants = shard.value("constants", "")});
   }
   for (const auto& [name, tensor] : document.at("tensors").items()) {
     manifest.tensors[name] = {.type = tensor.at("dtype"), .sizes = tensor.at("shape"), .shard = tensor.at("shard")};
@@ -79,6 +80,7 @@ std::string to_text(const Manifest& manifest) {
   for (const StoredShard& shard : manifest.shards) {
     const std::string file = shard_name(document["shards"].size());
     document["shards"].push_back({{"file", file}, {"bytes", shard.bytes}, {"xxh3", shard.checksum}});
+    if (!shard.constants.empty()) document["shards"].back()["constants"] = shard.constants;
   }
   return sealed(document.dump(1, ' ', false, json::error_handler_t::replace) + '\n');
 }

@@ -32,6 +32,8 @@ struct StoredTensor {
 struct StoredShard {
   size_t bytes = 0;
   std::string checksum;
+  /// For a shard of constant tensors: the digest of their names, types, sizes and values.
+  std::string constants;
 };
 
 struct Manifest {

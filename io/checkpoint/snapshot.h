@@ -17,6 +17,8 @@ struct Snapshot {
   int ranks = 1;
   Manifest manifest;  ///< Complete on rank 0, but for the shards.
   std::map<std::string, std::vector<Piece>> pieces;
+  /// The tensors themselves, wherever they are. Only rank 0's are read.
+  TensorMap constants;
   /// The last snapshot's, to copy into: faulting in fresh memory takes several times as long as the copy.
   std::map<std::string, std::vector<Piece>> used_pieces;
 

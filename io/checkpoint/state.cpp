@@ -77,6 +77,11 @@ void StateWriter::put_replicated(const std::string& name, const at::Tensor& valu
               {{.offset = begin, .values = value.detach().reshape(-1).slice(0, begin, end)}});
 }
 
+void StateWriter::put_constant(const std::string& name, const at::Tensor& value) {
+  put_sharded(name, value.sizes(), value.scalar_type(), {});
+  snapshot_->constants[prefix_ + name] = value.detach();
+}
+
 void StateWriter::put_sharded(const std::string& name, at::IntArrayRef sizes, at::ScalarType type,
                               const std::vector<Piece>& mine) {
   const std::string full_name = prefix_ + name;

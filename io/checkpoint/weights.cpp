@@ -6,6 +6,7 @@
 #include <lockstep/collectives/communicator.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
+#include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
 #include <lockstep/io/weights.h>
 #include <lockstep/runtime/option_names.h>
@@ -62,8 +63,20 @@ LoadReport match(const TensorMap& stored, const TensorMap& model) {
 
 LoadReport load_here(const Weights& weights, const std::filesystem::path& source, const LoadOptions& options) {
   const TensorMap model = weights.all();
-  const TensorMap stored = without_prefixes(read_weights(source).tensors, model, options);
+  const NamedTensorFile file = read_weights(source);
+  const std::optional<std::filesystem::path> hub_file = detail::find_hub_weights(source);
+  TensorMap stored = without_prefixes(file.tensors, model, options);
+  if (hub_file) stored = detail::with_models_names(stored, model);
   LoadReport report = match(stored, model);
+  if (hub_file && detail::is_adapter(*hub_file))
+    std::erase_if(report.missing, [&](const std::string& name) { return !model.at(name).requires_grad(); });
+  if (const auto omitted = file.metadata.find(omitted_weights_key); omitted != file.metadata.end()) {
+    if (omitted->second == digest_of(model, {report.missing.begin(), report.missing.end()})) report.missing.clear();
+    if (!report.missing.empty() && !options.partial) {
+      throw InputError(detail::quote_path(source), " has only the weights that were trained, and belongs to other ",
+                       "frozen weights than this model has. Use the archive that it was trained with.");
+    }
+  }
   const bool exact = report.missing.empty() && report.unexpected.empty() && report.other_shape.empty();
   if (report.loaded.empty() || (!options.partial && !exact)) {
     throw InputError(
@@ -89,6 +102,21 @@ void require_same_model(World& world, const TensorMap& tensors) {
   }
 }
 
+// They are most of a model that is fine-tuned, and the ranks have usually read them from one file.
+std::set<std::string> frozen_and_same_everywhere(World& world, const Weights& weights) {
+  std::set<std::string> frozen = weights.frozen();
+  if (frozen.empty()) return {};
+  detail::Checksum checksum;
+  for (const auto& [name, tensor] : weights.parameters) {
+    if (!frozen.contains(name)) continue;
+    const at::Tensor plain = tensor.cpu().contiguous();
+    checksum.add(plain.const_data_ptr(), plain.nbytes());
+  }
+  const std::vector<std::string> all = gather_bytes(world, checksum.hex());
+  if (std::ranges::count(all, checksum.hex()) < world.size()) frozen.clear();
+  return frozen;
+}
+
 }  // namespace
 
 void Weights::add(const std::string& name, const Weights& other) {
@@ -106,6 +134,28 @@ TensorMap Weights::all() const {
     }
   }
   return tensors;
+}
+
+std::set<std::string> Weights::frozen() const {
+  std::set<const void*> trained;
+  for (const auto& [name, tensor] : parameters) {
+    if (tensor.requires_grad()) trained.insert(tensor.const_data_ptr());
+  }
+  std::set<std::string> names;
+  for (const auto& [name, tensor] : parameters) {
+    if (!trained.contains(tensor.const_data_ptr())) names.insert(name);
+  }
+  return names;
+}
+
+std::string digest_of(const TensorMap& tensors, const std::set<std::string>& names) {
+  detail::Checksum checksum;
+  for (const std::string& name : names) {
+    const at::Tensor values = tensors.at(name).detach().cpu().to(at::kFloat).contiguous();
+    checksum.add(name);
+    checksum.add(values.const_data_ptr(), values.nbytes());
+  }
+  return checksum.hex();
 }
 
 TensorMap Weights::mapped(const std::function<at::Tensor(const at::Tensor&)>& convert) const {
@@ -130,8 +180,9 @@ bool tied(const at::Tensor& first, const at::Tensor& second) {
 void replicate(World& world, const Weights& weights) {
   const TensorMap tensors = weights.all();
   require_same_model(world, tensors);
+  const auto in_step = world.size() > 1 ? frozen_and_same_everywhere(world, weights) : std::set<std::string>();
   for (const auto& [name, tensor] : tensors) {
-    if (world.size() == 1) break;
+    if (world.size() == 1 || in_step.contains(name)) continue;
     const at::Tensor plain = tensor.detach().cpu().contiguous();
     host_communicator(world).broadcast(plain);
     if (plain.const_data_ptr() != tensor.const_data_ptr()) tensor.detach().copy_(plain);
@@ -166,6 +217,7 @@ LoadReport load_weights(World& world, const Weights& weights, const std::filesys
 }
 
 NamedTensorFile read_weights(const std::filesystem::path& source, const std::string& section) {
+  if (const auto file = detail::find_hub_weights(source)) return detail::read_hub_weights(*file);
   if (!std::filesystem::is_directory(source)) return read_safetensors(source);
   const auto [path, manifest] = detail::locate_checkpoint(source);
   NamedTensorFile content;
@@ -178,6 +230,11 @@ NamedTensorFile read_weights(const std::filesystem::path& source, const std::str
   }
   if (content.tensors.empty()) {
     throw InputError(detail::quote_path(path), ": ", unknown_name("part", section, {sections.begin(), sections.end()}));
+  }
+  // The best model has no copy of constant weights.
+  for (const auto& [name, stored] : manifest.tensors) {
+    if (section == "best/model" && name.starts_with("model/") && !manifest.tensors.contains("best/" + name))
+      content.tensors[name.substr(name.find('/') + 1)] = detail::read_stored_tensor(path, manifest, name);
   }
   constexpr std::string_view metadata = "trainer/metadata/";
   for (const auto& [name, value] : manifest.values) {

@@ -46,6 +46,10 @@ bool ClassLabels::has_gap(int64_t row) const {
 // Whole numbers are indices unless most of those up to the highest never occur, as with postcodes.
 std::optional<int64_t> ClassLabels::count_of_indices() const {
   const Names& distinct = words_.distinct();
+  const auto is_models_name = [&](const std::string& word) {
+    return std::ranges::count(options_.needs.class_names, word) > 0;
+  };
+  if (!numeric_ && std::ranges::all_of(distinct, is_models_name)) return std::nullopt;
   int64_t highest = 1;
   int64_t occurring = 0;
   for (size_t code = 0; code < distinct.size(); ++code) {

@@ -21,7 +21,7 @@ class Targets {
 /// Null where the target is the input itself. `source` names the fields of the labels.
 std::unique_ptr<Targets> read_targets(const InputSource& source, const Inputs& inputs, const Preprocessing& learnt);
 
-/// For Target::tags and Target::next_token.
+/// For the targets that have a value for each token.
 std::unique_ptr<Targets> read_token_targets(const InputSource& source, const Inputs& inputs);
 
 }  // namespace lockstep::detail

@@ -16,6 +16,18 @@ Feed padded_targets(Column column, const DataOptions& options) {
           .length = options.needs.shortest};
 }
 
+void require_token_ids(const InputSource& source, const Column& targets, RowSpan rows, std::optional<int64_t> kinds) {
+  targets.for_each_block(rows, [&](RowSpan block_rows, const at::Tensor& block) {
+    const at::Tensor ids = block.to(at::kLong);
+    const at::Tensor negative = ids.lt(0) & ids.ne(ignored_label);
+    const at::Tensor bad = (kinds ? negative | ids.ge(*kinds) : negative).nonzero();
+    if (bad.numel() == 0) return;
+    throw InputError(
+        source.file.place(locate(targets, block_rows, bad[0].item<int64_t>()).first, source.fields.front()),
+        " has a label that is neither a token id nor -100. Mend it.");
+  });
+}
+
 class Tags final : public Targets {
  public:
   Tags(const InputSource& source, const Sequences& inputs)
@@ -99,15 +111,8 @@ class NextTokens final : public Targets {
   Feed feed(RowSpan rows, const Preprocessing& learnt) override {
     const Column targets = inputs_.next_tokens(learnt, labels_);
     const bool knows_vocabulary = !source_.options.needs.has_own_tokens || source_.options.vocabulary;
-    targets.for_each_block(labels_ ? rows : RowSpan(), [&](RowSpan block_rows, const at::Tensor& block) {
-      const at::Tensor ids = block.to(at::kLong);
-      const at::Tensor negative = ids.lt(0) & ids.ne(ignored_label);
-      const at::Tensor bad = (knows_vocabulary ? negative | ids.ge(learnt.outputs) : negative).nonzero();
-      if (bad.numel() == 0) return;
-      throw InputError(
-          source_.file.place(locate(targets, block_rows, bad[0].item<int64_t>()).first, source_.fields.front()),
-          " has a label that is neither a token id nor -100. Mend it.");
-    });
+    if (labels_)
+      require_token_ids(source_, targets, rows, knows_vocabulary ? std::optional(learnt.outputs) : std::nullopt);
     return padded_targets(targets, source_.options);
   }
 
@@ -117,9 +122,48 @@ class NextTokens final : public Targets {
   std::optional<Column> labels_;
 };
 
+class TargetTokens final : public Targets {
+ public:
+  explicit TargetTokens(const InputSource& source)
+      : source_(source), ids_(held(source.file.numbers(source.fields, at::kDouble), source.options).as_sequences()) {
+    if (ids_.values->holds_integers() && ids_.values->row_shape().empty()) return;
+    throw InputError(source.file.name(), ": ", quote(source.fields.front()),
+                     " must hold the target's token ids, as `lockstep prepare` writes them. Mend it.");
+  }
+
+  int64_t rows() const override { return ids_.rows(); }
+
+  void find_missing(MissingValues& missing_values) const override {
+    for (int64_t row = 0; row < rows(); ++row) {
+      if (ids_.span(row).length == 0) missing_values.report(row, source_.fields);
+    }
+  }
+
+  void learn(RowSpan /*training_rows*/, Preprocessing& learnt) const override {
+    learnt.outputs = source_.options.classes.value_or(learnt.vocabulary_size);
+  }
+
+  Feed feed(RowSpan rows, const Preprocessing& /*learnt*/) override {
+    require_token_ids(source_, ids_, rows, source_.options.classes);
+    for (const int64_t row : rows) {
+      const int64_t length = ids_.span(row).length;
+      if (const int64_t most = source_.options.needs.longest_target.value_or(length); length > most) {
+        throw InputError(source_.file.place(row, source_.fields.front()), " has ", counted(length, "token"),
+                         ", and the model takes targets of at most ", most, ". Cut it.");
+      }
+    }
+    return padded_targets(ids_, source_.options);
+  }
+
+ private:
+  InputSource source_;
+  Column ids_;
+};
+
 }  // namespace
 
 std::unique_ptr<Targets> read_token_targets(const InputSource& source, const Inputs& inputs) {
+  if (source.options.target == Target::target_tokens) return std::make_unique<TargetTokens>(source);
   const auto* sequences = dynamic_cast<const Sequences*>(&inputs);
   if (sequences == nullptr)
     throw InputError("this ", option("task"), " needs sequences, and the weights were trained on other inputs.");

@@ -2,6 +2,7 @@
 
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
+#include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
 #include <lockstep/io/files/safetensors_index.h>
 #include <lockstep/io/inspection.h>
@@ -39,6 +40,7 @@ Settings settings_in(const fs::path& folder) {
 
 std::optional<SavedRun> find(const fs::path& source) {
   std::error_code unreadable;
+  if (fs::is_regular_file(source, unreadable) && detail::find_hub_weights(source)) return std::nullopt;
   if (fs::is_regular_file(source, unreadable))
     return SavedRun{.settings = settings_in(source.parent_path()),
                     .metadata = detail::index_safetensors(source).metadata};

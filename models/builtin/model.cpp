@@ -56,11 +56,16 @@ ModelShape ModelShape::of(const Preprocessing& learnt, Target target) {
 }
 
 bool ModelShape::scores_each_token() const {
-  return target == Target::tags || target == Target::next_token || target == Target::next_item;
+  return target == Target::tags || target == Target::next_token || target == Target::next_item ||
+         target == Target::target_tokens;
 }
 
 ModelNeeds needs_of_model(const std::string& name, Target target) {
   maker_of(name);
+  if (target == Target::target_tokens) {
+    throw InputError(option("task", "seq2seq"), " needs an encoder and a decoder, and no built-in model has those. ",
+                     "Make an archive with `lockstep prepare`, and name it with ", option("model"), ".");
+  }
   if (name != "transformer" && ModelShape{.target = target}.scores_each_token()) {
     throw InputError(option("model"), " ", name, " gives one result for each sample, and this ", option("task"),
                      " needs one for each token. ", "Use ", option("model", "transformer"), ".");

@@ -57,6 +57,17 @@ class TagTask final : public TokenTask {
   }
 };
 
+class SequenceToSequenceTask final : public TokenTask {
+ public:
+  using TokenTask::TokenTask;
+
+  at::Tensor prediction_step(const MicroBatch& /*micro*/) override {
+    throw InputError(
+        "a seq2seq model predicts by generating, which Lockstep does not do. Write the model with `lockstep save`, "
+        "and generate with Transformers.");
+  }
+};
+
 class NextTokenTask final : public TokenTask {
  public:
   NextTokenTask(const Model& model, int64_t choices) : TokenTask(model), model_(model), choices_(choices) {}
@@ -115,6 +126,8 @@ std::unique_ptr<Task> make_task(Model model, Target target, int64_t choices) {
       return std::make_unique<NextTokenTask>(model, choices);
     case Target::tags:
       return std::make_unique<TagTask>(model);
+    case Target::target_tokens:
+      return std::make_unique<SequenceToSequenceTask>(model);
     case Target::label_sets:
       return std::make_unique<SupervisedTask>(std::move(model), binary_cross_entropy);
     case Target::values:

@@ -1,10 +1,11 @@
 """Finds what exports without an error and would then train wrongly."""
 
+import math
 import random
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_leaves
 
 from lockstep.example import Example
+from lockstep.model_state import LARGE, ModelState
 
 LARGEST_SIZE_TRIED = 256
 
@@ -26,67 +28,70 @@ class ExportError(Exception):
 @dataclass
 class Outcome:
     outputs: list[Tensor]
+    #: Of a large gradient, only a sketch.
     gradients: dict[str, Tensor]
+    #: As ModelState.preserved gives it.
     state: dict[str, Tensor]
 
 
-@contextmanager
-def preserved(model: nn.Module) -> Iterator[None]:
-    """Undoes what a forward pass does to the weights, the buffers and the random numbers."""
-
-    def state() -> dict[str, Tensor]:
-        return model.state_dict() | dict(model.named_buffers())
-
-    saved = {name: value.clone() for name, value in state().items()}
-    try:
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            yield
-    finally:
-        with torch.no_grad():
-            for name, value in state().items():
-                value.copy_(saved[name])
+def mixture(like: Tensor, *shape: int) -> Tensor:
+    """Fixed weights for a sum, as a plain one could hide errors."""
+    return torch.arange(1, math.prod(shape) + 1).cos().view(shape).to(like)
 
 
-def outcome_of(
-    forward: Callable[[], Any], parameters: dict[str, Tensor], state: Callable[[], dict[str, Tensor]]
-) -> Outcome:
-    outputs = [value for value in tree_leaves(forward()) if isinstance(value, Tensor)]
-    trained = {name: value for name, value in parameters.items() if value.requires_grad}
-    # A fixed mixture of all outputs, as a plain sum could hide errors.
+def sketch(gradient: Tensor) -> Tensor:
+    """A mixture of each row and of each column, on the scale of the values themselves."""
+    matrix = gradient.to_dense().reshape(len(gradient), -1)
+    rows, columns = matrix.shape
+    return torch.cat([matrix @ mixture(matrix, columns) / columns**0.5, mixture(matrix, rows) @ matrix / rows**0.5])
+
+
+def gradients_of(outputs: list[Tensor], parameters: dict[str, Tensor]) -> dict[str, Tensor]:
     roots = [value for value in outputs if value.requires_grad]
-    gradients = {}
-    if roots and trained:
-        mixtures = [torch.arange(1, root.numel() + 1).cos().view(root.shape).to(root) for root in roots]
+    trained = {name: value for name, value in parameters.items() if value.requires_grad}
+    if not roots or not trained:
+        return {}
+    sketches = {}
+
+    def keep_sketch(name: str, gradient: Tensor | None) -> Tensor | None:
+        if gradient is None:
+            return None
+        sketches[name] = sketch(gradient)
+        return None if gradient.is_sparse else gradient.new_zeros(()).expand_as(gradient)
+
+    with ExitStack() as hooks:
+        for name, value in trained.items():
+            if value.numel() >= LARGE:
+                sketches[name] = value.new_zeros(len(value) + value[0].numel())
+                hooks.enter_context(value.register_hook(partial(keep_sketch, name)))
+        mixtures = [mixture(root, *root.shape) for root in roots]
         found = torch.autograd.grad(roots, list(trained.values()), mixtures, materialize_grads=True)
-        gradients = dict(zip(trained, found, strict=True))
-    return Outcome(
-        [value.detach() for value in outputs], gradients, {name: value.clone() for name, value in state().items()}
-    )
+    return dict(zip(trained, found, strict=True)) | sketches
 
 
-def run_eagerly(model: nn.Module, example: Example) -> Outcome:
-    with preserved(model):
-        return outcome_of(
-            lambda: model(**example.resized().arguments), dict(model.named_parameters()), model.state_dict
-        )
+def outcome_of(forward: Callable[[], Any], parameters: dict[str, Tensor], state: ModelState) -> Outcome:
+    with state.preserved() as undone:
+        outputs = [value for value in tree_leaves(forward()) if isinstance(value, Tensor)]
+        gradients = gradients_of(outputs, parameters)
+        outputs = [value.detach().clone() for value in outputs]
+    return Outcome(outputs, gradients, undone)
 
 
-def run_graph(program: ExportedProgram, model: nn.Module, example: Example) -> Outcome:
-    """As `train` does: the bare graph, on weights that have no hooks, with no guard on the sizes."""
-    originals = model.state_dict(keep_vars=True)
-    copies = {id(value): value.detach().clone().requires_grad_(value.requires_grad) for value in originals.values()}
-    state = {name: copies[id(value)] for name, value in originals.items()}
+def run_eagerly(state: ModelState, example: Example) -> Outcome:
+    return outcome_of(lambda: state.model(**example.resized().arguments), dict(state.model.named_parameters()), state)
+
+
+def run_graph(program: ExportedProgram, state: ModelState, example: Example) -> Outcome:
+    """As `train` does: the bare graph, with no guard on the sizes."""
+    weights = state.model.state_dict(keep_vars=True)
     given = iter(example.resized().arguments.values())
     arguments = [
         next(given)
         if spec.kind == InputKind.USER_INPUT
-        else state.get(spec.target or "", program.constants.get(spec.target or ""))
+        else weights.get(spec.target or "", program.constants.get(spec.target or ""))
         for spec in program.graph_signature.input_specs
     ]
-    with preserved(model):
-        parameters = {name: state[name] for name, _ in model.named_parameters()}
-        return outcome_of(lambda: program.graph_module(*arguments), parameters, lambda: state)
+    return outcome_of(lambda: program.graph_module(*arguments), dict(state.model.named_parameters()), state)
 
 
 def differs(actual: Tensor, expected: Tensor, scale: float = 0) -> bool:
@@ -97,11 +102,11 @@ def differs(actual: Tensor, expected: Tensor, scale: float = 0) -> bool:
     return not torch.allclose(actual, expected, rtol=0, atol=tolerance * size, equal_nan=True)
 
 
-def compare(program: ExportedProgram, model: nn.Module, example: Example, expected: Outcome) -> None:
-    where = f"in {'training' if model.training else 'evaluation'} mode at {example.describe()}"
+def compare(program: ExportedProgram, state: ModelState, example: Example, expected: Outcome) -> None:
+    where = f"in {'training' if state.model.training else 'evaluation'} mode at {example.describe()}"
     frozen = "A branch on a size or on other Python state was fixed at export. Write it with torch.cond or torch.where."
     try:
-        actual = run_graph(program, model, example)
+        actual = run_graph(program, state, example)
     except Exception as error:
         raise ExportError(f"the exported graph fails {where}, and the model does not: {error}. {frozen}") from error
     if len(actual.outputs) != len(expected.outputs) or any(map(differs, actual.outputs, expected.outputs)):
@@ -115,8 +120,8 @@ def compare(program: ExportedProgram, model: nn.Module, example: Example, expect
                 "of a custom autograd.Function, and hooks. Write the same with detach(), as in "
                 "x + (x.round() - x).detach()."
             )
-    for name, value in expected.state.items():
-        if differs(actual.state[name], value):
+    for name in state.model.state_dict().keys() & (expected.state.keys() | actual.state.keys()):
+        if name not in expected.state or name not in actual.state or differs(actual.state[name], expected.state[name]):
             raise ExportError(
                 f"the exported graph leaves other values in {name!r} {where}. Change it in place, as with copy_()."
             )
@@ -134,13 +139,13 @@ def python_state(model: nn.Module) -> dict[str, object]:
     return state
 
 
-def refuse_python_state(model: nn.Module, example: Example) -> None:
+def refuse_python_state(state: ModelState, example: Example) -> None:
     """A cache changes in the first call alone, and a counter in each."""
     with torch.no_grad():
-        run_eagerly(model, example)
-        before = python_state(model)
-        run_eagerly(model, example)
-    for name, value in python_state(model).items():
+        run_eagerly(state, example)
+        before = python_state(state.model)
+        run_eagerly(state, example)
+    for name, value in python_state(state.model).items():
         if repr(value) != repr(before.get(name)):
             raise ExportError(
                 f"each forward pass changes {name}, which export would fix at one value. "
@@ -166,34 +171,51 @@ def refuse_unread_inputs(program: ExportedProgram) -> None:
             raise ExportError(f"the model never reads its input {node.name!r}. Leave it out of the example.")
 
 
+def sizes_with_other_guards(program: ExportedProgram, example: Example, longest: int | None) -> Iterator[Example]:
+    """Guards are export's assumptions on sizes, as Python. This gives the least size for each way that they fail."""
+    guards = [compile(code, "<guard>", "eval") for code in program._guards_code]
+
+    def verdicts(sized: Example) -> Iterator[bool | None]:
+        for guard in guards:
+            try:
+                yield bool(eval(guard, {"L": sized.arguments, "math": math, "torch": torch, "inf": math.inf}))
+            except ArithmeticError:
+                yield None
+
+    outline = example.without_values()
+    batches = [(batch, None) for batch in range(2, LARGEST_SIZE_TRIED + 1)]
+    lengths = [(2, length) for length in range(2, min(longest or LARGEST_SIZE_TRIED, LARGEST_SIZE_TRIED) + 1)]
+    seen = {tuple(verdicts(outline))}
+    for sizes in [*batches, *(lengths if example.length else [])] if guards else []:
+        if (found := tuple(verdicts(outline.resized(*sizes)))) not in seen:
+            seen.add(found)
+            yield example.resized(*sizes)
+
+
 def sizes_to_try(program: ExportedProgram, example: Example, longest: int | None) -> Iterator[Example]:
-    """Batch 1, other sizes than the example's, and both sides of every size that export has made an assumption on."""
-    bounds = [bound for span in program.range_constraints.values() for bound in (span.lower, span.upper)]
-    assumed = {
-        int(number)
-        for text in [*map(str, bounds), *program._guards_code]
-        for number in re.findall(r"(?<![\[\w'])\d+", text)
-    }
-    near = {size + step for size in assumed - {0, 1, 2, longest} for step in (-1, 0, 1) if size < LARGEST_SIZE_TRIED}
+    """Batch 1, other sizes than the example's, and those for which an assumption of export does not hold."""
     length = example.length
     yield example.resized(example.batch + 1, length and max(2, length - 1))
     yield example.resized(1, length and min(length + 3, longest or length + 3))
-    for size in sorted(near):
+    spans = program.range_constraints.values()
+    bounds = {int(bound) for span in spans for bound in (span.lower, span.upper) if 2 < bound < LARGEST_SIZE_TRIED}
+    for size in sorted({bound + step for bound in bounds if bound != longest for step in (-1, 0, 1)}):
         yield example.resized(size)
         if length and size <= (longest or size):
             yield example.resized(2, size)
+    yield from sizes_with_other_guards(program, example, longest)
 
 
-def check(program: ExportedProgram, model: nn.Module, example: Example, longest: int | None) -> None:
-    with preserved(model):
+def check(program: ExportedProgram, state: ModelState, example: Example, longest: int | None) -> None:
+    with state.preserved():
         # A layer that starts at zero would hide the gradients of those before it.
-        for each in model.parameters():
+        for each in state.model.parameters():
             if each.is_floating_point() and not each.any():
                 each.detach().normal_(0, 0.1)
-        compare(program, model, example, run_eagerly(model, example))
+        compare(program, state, example, run_eagerly(state, example))
     for other in sizes_to_try(program, example, longest):
         try:
-            expected = run_eagerly(model, other)
+            expected = run_eagerly(state, other)
         except (ValueError, RuntimeError, IndexError):
             continue  # The model itself does not take this size, as batch norm does not take one sample.
-        compare(program, model, other, expected)
+        compare(program, state, other, expected)

@@ -8,6 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lockstep.model_state import is_narrow
+
+DECODER_INPUTS = ("labels", "decoder_input_ids", "decoder_attention_mask")
+
 
 @dataclass(frozen=True)
 class Example:
@@ -15,6 +19,8 @@ class Example:
     arguments: dict[str, Any]
     #: The tensors whose second dimension is the sequences' length.
     sequences: frozenset[str]
+    #: A decoder's tensors, which have another length.
+    targets: frozenset[str] = frozenset()
 
     @staticmethod
     def of(model: nn.Module, given: Any, dynamic_length: bool | None) -> "Example":  # noqa: ANN401
@@ -31,7 +37,11 @@ class Example:
         lengthy = {name for name, value in tensors.items() if value.dim() > 1 and value.shape[1:2] == first.shape[1:2]}
         # Several targets for each sample may be as many as the tokens by chance.
         lengthy -= {name for name in lengthy if tensors[name].is_floating_point() and tensors[name].dim() < first.dim()}
-        return Example(arguments, frozenset(lengthy if dynamic_length else ()))
+        if not dynamic_length:
+            return Example(arguments, frozenset())
+        has_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+        targets = {name for name in DECODER_INPUTS if has_decoder and name in tensors and tensors[name].dim() == 2}
+        return Example(arguments, frozenset(lengthy - targets), frozenset(targets))
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -45,6 +55,13 @@ class Example:
     def length(self) -> int | None:
         return next((self.arguments[name].shape[1] for name in self.sequences), None)
 
+    def widened(self) -> "Example":
+        wide = {name: value.float() for name, value in self.tensors.items() if is_narrow(value)}
+        return replace(self, arguments=self.arguments | wide)
+
+    def without_values(self) -> "Example":
+        return replace(self, arguments=self.arguments | {name: each.to("meta") for name, each in self.tensors.items()})
+
     def resized(self, batch: int | None = None, length: int | None = None) -> "Example":
         """Repeats or cuts rows and tokens. Every tensor is a new one, also where the example used one twice."""
         arguments = dict(self.arguments)
@@ -52,6 +69,8 @@ class Example:
             value = value.detach()[torch.arange(batch or len(value)) % len(value)]
             if length and name in self.sequences:
                 value = value[:, torch.arange(length) % value.shape[1]]
+            if length and name in self.targets:
+                value = value[:, torch.arange(max(2, length - 1)) % value.shape[1]]
             arguments[name] = value.contiguous()
         return replace(self, arguments=arguments)
 

@@ -1,9 +1,12 @@
+import copy
 import io
 import json
+import sys
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,10 @@ from lockstep import checks
 from lockstep.checks import ExportError
 from lockstep.example import Example
 from lockstep.files import PathLike, replacing
+from lockstep.model_state import ModelState, is_narrow, widened
+
+#: From this many parameters on, an export takes long enough to say what it is doing.
+SLOW_TO_EXPORT = 20_000_000
 
 
 def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bool | None = None) -> None:  # noqa: ANN401
@@ -35,14 +42,38 @@ def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bo
 
     # Export takes a size of 1 for a constant.
     call = call.resized(max(call.batch, 2), call.length and max(call.length, 2))
-    with settings_for_export(model):
+    with ExitStack() as stack:
+        state = ModelState(model, stack.enter_context(tempfile.TemporaryFile(dir=Path(path).parent)))
+        stack.enter_context(settings_for_export(model))
+        if any(map(is_narrow, model.parameters())) and runs_widened(state, call):
+            stack.enter_context(widened(model))
+            call = call.widened()
         # In a model that is in training mode, a layer that is not was frozen on purpose.
-        training = checked_program(model if model.training else model.train(), call, dynamic_length)
-        evaluation = checked_program(model.eval(), call, dynamic_length)
+        if not model.training:
+            model.train()
+        training = checked_program(state, call, dynamic_length)
+        model.eval()
+        evaluation = checked_program(state, call, dynamic_length)
+    show_progress(model, "writing the archive")
     with replacing(path) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Saving warns of its own use of deprecated classes.
         torch.export.save(training, partial)
         add_evaluation(partial, evaluation, getattr(model, "config", None))
+
+
+def show_progress(model: nn.Module, stage: str) -> None:
+    if sum(each.numel() for each in model.parameters()) >= SLOW_TO_EXPORT:
+        print(f"Export: {stage}", file=sys.stderr, flush=True)
+
+
+def runs_widened(state: ModelState, call: Example) -> bool:
+    """A model whose code names its narrow type does not, and is exported in that type."""
+    with widened(state.model), torch.no_grad():
+        try:
+            checks.run_eagerly(state, call.widened())
+        except RuntimeError:
+            return False
+    return True
 
 
 @contextmanager
@@ -76,16 +107,19 @@ def refuse_odd_arguments(call: Example) -> None:
         raise ExportError("the example has no tensor. Pass a batch of the model's inputs.")
 
 
-def checked_program(model: nn.Module, call: Example, dynamic_length: bool | None) -> ExportedProgram:
-    checks.refuse_python_state(model, call)
+def checked_program(state: ModelState, call: Example, dynamic_length: bool | None) -> ExportedProgram:
+    model = state.model
+    mode = "training" if model.training else "evaluation"
+    show_progress(model, f"tracing the graph for {mode}")
+    checks.refuse_python_state(state, call)
     longest = getattr(getattr(model, "config", None), "max_position_embeddings", None)
     length = (Dim.DYNAMIC if dynamic_length else Dim.AUTO)(max=longest)
     sizes = torch.export.ShapesCollection()
     arguments = call.resized().arguments
     for name in call.tensors:
-        sizes[arguments[name]] = {0: Dim.DYNAMIC} | ({1: length} if name in call.sequences else {})
+        sizes[arguments[name]] = {0: Dim.DYNAMIC} | ({1: length} if name in call.sequences | call.targets else {})
     try:
-        with checks.preserved(model):
+        with state.preserved():
             program = torch.export.export(
                 model, (), arguments, dynamic_shapes=sizes.dynamic_shapes(model, (), arguments)
             )
@@ -100,7 +134,8 @@ def checked_program(model: nn.Module, call: Example, dynamic_length: bool | None
     first = next(node.meta["val"] for node in given if isinstance(node.meta.get("val"), Tensor))
     if call.length and isinstance(first.shape[1], int):
         call = Example(call.arguments, frozenset())  # The model takes only this length, and the archive says so.
-    checks.check(program, model, call, longest)
+    show_progress(model, f"comparing the graph for {mode} with the model")
+    checks.check(program, state, call, longest)
     return program
 
 
@@ -120,7 +155,8 @@ def add_evaluation(path: Path, program: ExportedProgram, config: object) -> None
     The weights are those of the first graph.
     """
     pad_token = getattr(config, "pad_token_id", None)
-    whole = io.BytesIO()
+    whole, program = io.BytesIO(), copy.copy(program)
+    program._state_dict = {name: nn.Parameter(torch.zeros(1)) for name in program.state_dict}
     torch.export.save(program, whole)
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "a") as archive:
         top = archive.namelist()[0].partition("/")[0]

@@ -12,9 +12,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from lockstep.files import PathLike, replacing
+from lockstep.model_state import bytes_of
 from lockstep.scaling import PREFIX, Scaled, scaling_of
 
 NEWEST_FORMAT = 1
+#: In a file that has only the trained weights, the digest of the others.
+OMITTED = "lockstep.omitted_weights"
 
 
 def restore(model: nn.Module, source: PathLike, which: str | None = None) -> nn.Module:
@@ -24,8 +27,25 @@ def restore(model: nn.Module, source: PathLike, which: str | None = None) -> nn.
     """
     weights = load(source, which)
     scaling = {name: weights.pop(name) for name in list(weights) if name.startswith(PREFIX)}
+    path = locate(source, which)
+    if path.is_file() and (digest := metadata_of(path).get(OMITTED)):
+        frozen = {name: values for name, values in model.state_dict().items() if name not in weights}
+        if digest_of(frozen) != digest:
+            raise ValueError(
+                f"{str(path)!r} has only the weights that were trained, and belongs to other frozen weights than "
+                "this model has. Make the model as it was when it was exported."
+            )
+        weights |= frozen
     model.load_state_dict(weights)
     return (Scaled(model, scaling) if scaling else model).eval()
+
+
+def digest_of(tensors: Mapping[str, Tensor]) -> str:
+    digest = xxhash.xxh3_64()
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(bytes_of(tensors[name].float().cpu()))
+    return digest.hexdigest()
 
 
 def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
@@ -37,26 +57,35 @@ def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
     If the run scaled its inputs or targets, the scaling is among the entries. The weights are wrong without it, so
     load_state_dict refuses them; use `restore`.
     """
+    path = locate(source, which)
+    return load_file(path) | scaling_of(metadata_of(path)) if path.is_file() else read_checkpoint(path, which or "last")
+
+
+def locate(source: PathLike, which: str | None) -> Path:
+    """The file or the checkpoint that `load` reads."""
     path = Path(source)
     if which not in (None, "best", "last", "ema") or (which and path.is_file()):
         raise ValueError(f"`which` must be 'best', 'last' or 'ema', and is for folders; it is {which!r}")
-    if path.is_file():
-        return read_file(path)
-    if (path / "manifest.json").exists():
-        return read_checkpoint(path, which or "last")
+    if path.is_file() or (path / "manifest.json").exists():
+        return path
     # A start takes the summary away, so weights without one are those of an earlier start.
     if (path / "summary.json").exists():
         tested = Path(json.loads((path / "summary.json").read_text())["tested_weights"]).stem
-        return read_file(path / f"{which or tested}.safetensors")
+        if not (file := path / f"{which or tested}.safetensors").exists():
+            raise FileNotFoundError(f"the run in {str(path)!r} has no {file.name}. Choose other weights.")
+        return file
     checkpoints = [manifest.parent for manifest in path.glob("checkpoints/step-*/manifest.json")]
     if not checkpoints:
         raise FileNotFoundError(f"{str(path)!r} holds neither a finished run nor a checkpoint. Name a file of weights.")
-    return read_checkpoint(max(checkpoints, key=lambda each: read_manifest(each)["sequence"]), which or "last")
+    return max(checkpoints, key=lambda each: read_manifest(each)["sequence"])
 
 
-def read_file(path: Path) -> dict[str, Tensor]:
+def metadata_of(path: Path) -> dict[str, Any]:
+    """Of a safetensors file, or of a checkpoint's weights."""
+    if path.is_dir():
+        return {key.removeprefix("trainer/metadata/"): each for key, each in read_manifest(path)["values"].items()}
     with safe_open(path, "pt") as file:
-        return load_file(path) | scaling_of(file.metadata() or {})
+        return file.metadata() or {}
 
 
 def read_manifest(checkpoint: Path) -> dict[str, Any]:
@@ -98,9 +127,10 @@ def read_checkpoint(checkpoint: Path, which: str) -> dict[str, Tensor]:
     weights = read_part(checkpoint, manifest, "best/model/" if which == "best" else "model/")
     if not weights:
         raise ValueError(f"{str(checkpoint)!r} has no {which} weights. Choose others with `which`.")
-    return weights | scaling_of(
-        {key.removeprefix("trainer/metadata/"): each for key, each in manifest["values"].items()}
-    )
+    # The best model has no copy of frozen weights.
+    if any(name.startswith("model/") and name.removeprefix("model/") not in weights for name in manifest["tensors"]):
+        weights = read_part(checkpoint, manifest, "model/") | weights
+    return weights | scaling_of(metadata_of(checkpoint))
 
 
 def convert_weights(source: PathLike, target: PathLike) -> None:

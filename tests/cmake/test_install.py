@@ -110,3 +110,5 @@ def test_the_companion_installs(url, source):
     assert "site/lockstep" in run(["-c", code], program=sys.executable, env={"PYTHONPATH": "site"})
     assert "Apache License" in next(Path("site").glob("*.dist-info/licenses/LICENSE")).read_text()
     assert Path("a.h5").exists() and Path("site/bin/lockstep-wandb").exists()
+    said = run("save nowhere --output out", code=2, program="site/bin/lockstep", env={"PYTHONPATH": "site"})
+    assert said.startswith("error: 'nowhere' holds neither a finished run nor a checkpoint")

@@ -18,6 +18,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 import lockstep
 from lockstep.follow import follow
+from lockstep.model_state import ModelState
 
 X = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
 
@@ -72,6 +73,7 @@ TRAPS = {
     "custom backward behind zeros": (behind_zeros, "another gradient"),
     "branch on batch 1": (lambda: Model(lambda _, h: h if h.shape[0] == 1 else h - h.mean(0)), "batch size 1"),
     "branch on a large batch": (lambda: Model(lambda _, h: h * 2 if h.shape[0] > 40 else h), "batch size 41"),
+    "branch on a remainder": (lambda: Model(lambda _, h: h * 2 if h.shape[0] % 7 == 6 else h), "batch size 6"),
     "counter": (lambda: Model(counts), "the attribute 'calls'"),
     "random choice": (lambda: Model(lambda _, h: h if random.random() < 0.999 else -h), "Python's random numbers"),
     "numpy noise": (lambda: Model(lambda _, h: h * np.random.rand()), "NumPy's random numbers"),
@@ -110,11 +112,33 @@ def test_the_model_is_left_as_it_was_and_pytorch_still_loads_the_archive():
 
 
 def test_a_buffer_that_is_not_saved_is_left_as_it_was_too():
-    model = nn.Linear(6, 3)
+    model = nn.Linear(300, 300)
     model.register_buffer("calls", torch.zeros(()), persistent=False)
-    with lockstep.checks.preserved(model):
+    before = model.weight.detach().clone()
+    with open("spill", "w+b") as spill, ModelState(model, spill).preserved():
         model.calls += 1
-    assert model.calls == 0
+        model.weight.data[7] += 1
+    assert model.calls == 0 and model.weight.equal(before)
+
+
+def test_a_wrong_gradient_of_a_large_weight_is_seen():
+    class Large(nn.Linear):
+        def forward(self, x):
+            return x @ torch.cat([self.weight[:-1], Reversed.apply(self.weight[-1:])]).T
+
+    with pytest.raises(lockstep.ExportError, match="another gradient for 'weight'"):
+        lockstep.export(Large(300, 300, bias=False), torch.randn(2, 300), "m.pt2")
+
+
+def test_sizes_in_guards_that_always_hold_are_not_tried():
+    batches = []
+
+    def guarded(_, h):
+        batches.append(h.shape[0])
+        return h if (192 * h.shape[0]) % 64 == 0 and min(h.shape[0], 200) != 1 else h + 0
+
+    lockstep.export(Model(guarded), X, "m.pt2")
+    assert max(each for each in batches if isinstance(each, int)) == len(X) + 1
 
 
 def test_tokenised_samples_are_written_as_train_reads_them():

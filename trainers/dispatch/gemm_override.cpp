@@ -100,10 +100,30 @@ at::Tensor addmm(c10::DispatchKeySet keys, const at::Tensor& bias, const at::Ten
   return at::_ops::addmm::redispatch(below_backend_select(keys), bias, left, right, beta, alpha);
 }
 
+// Each block is one stretch of `right`'s memory.
+void multiply_by_blocks(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right, bool add) {
+  const int64_t most_values = int64_t{right.is_cpu() ? 4 : 64} << 20;
+  const int64_t axis = is_turned(right) ? 1 : 0;
+  const int64_t step = std::max<int64_t>(1, most_values / std::max<int64_t>(1, right.size(1 - axis)));
+  for (int64_t begin = 0; begin == 0 || begin < right.size(axis); begin += step) {
+    const at::Tensor block = right.slice(axis, begin, begin + step).to(left.scalar_type());
+    if (axis == 0) {
+      multiply_into(result, left.slice(1, begin, begin + step), block, add || begin > 0);
+      continue;
+    }
+    const at::Tensor columns = result.slice(1, begin, begin + step);
+    const at::Tensor dense = columns.contiguous();
+    multiply_into(dense, left, block, add);
+    if (!dense.is_same(columns)) columns.copy_(dense);
+  }
+}
+
 }  // namespace
 
 void multiply_into(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right, bool add) {
-  if (suits_onednn(left, right) && view_of(result) && result.is_contiguous()) {
+  if (right.scalar_type() != left.scalar_type()) {
+    multiply_by_blocks(result, left, right, add);
+  } else if (suits_onednn(left, right) && view_of(result) && result.is_contiguous()) {
     by_onednn(result, left, right, add);
   } else if (result.scalar_type() != left.scalar_type()) {
     add ? result.add_(at::mm(left, right)) : result.copy_(at::mm(left, right));

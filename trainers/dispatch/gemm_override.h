@@ -10,6 +10,7 @@ namespace lockstep::detail {
 [[nodiscard]] OperatorOverride override_gemm();
 
 /// result = left right, or with `add` result += left right, by the fastest library for the device. It has no gradient.
+/// If `right` has another type than `left`, it is converted a block at a time.
 void multiply_into(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right, bool add = false);
 
 }  // namespace lockstep::detail

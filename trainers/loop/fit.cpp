@@ -61,6 +61,7 @@ Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& val
     weights.add(module, trainer.task.weights(module));
     add_optimizer(module, weights, own_options);
   }
+  if (options_.frozen_weights_are_constant) constant_weights_ = trainer.weights.frozen();
   if (options_.optimizers.empty()) return;
   for (auto& [name, optimizer] : optimizers_) optimizer.keep_in_step(trainer.weights.buffers);
   buffers_.emplace(world_, buffer_communicator_.emplace(world_), trainer.weights.buffers);
@@ -80,7 +81,7 @@ void Fit::resume(Checkpointer* checkpointer) {
   // In the order of their messages' worth: what users typed, then the data, then shapes.
   checkpointer->add("trainer", *this);
   checkpointer->add("loader", loader_);
-  checkpointer->add("model", trainer_.weights);
+  checkpointer->add("model", trainer_.weights, constant_weights_);
   for (auto& [name, optimizer] : optimizers_)
     checkpointer->add(name.empty() ? "optimizer" : "optimizer." + name, optimizer);
   checkpointer->add("best", early_stopping_);
@@ -282,7 +283,9 @@ void Fit::validate(Interruptible interruptible) {
   if (!found) return;
   longest_validation_ = std::max(longest_validation_.value_or(0), now_seconds() - started);
   trainer_.reporter.record(found->record);
-  const double monitored = early_stopping_.judge(found->record, trainer_.weights);
+  Weights changing = trainer_.weights;
+  std::erase_if(changing.parameters, [&](const auto& each) { return constant_weights_.contains(each.first); });
+  const double monitored = early_stopping_.judge(found->record, changing);
   swap.reset();
   if (const auto& best = early_stopping_.best(); best && best->step == trainer_.step)
     trainer_.reporter.note(best_line(trainer_.step));
@@ -354,12 +357,14 @@ void Fit::leave() {
 
 void Fit::report(const std::string& status) {
   Reporter& reporter = trainer_.reporter;
-  reporter.write_weights("last", trainer_.weights.all());
-  if (early_stopping_.best()) reporter.write_weights("best", early_stopping_.best_weights());
-  if (TensorMap averaged = reporter.writes() ? averaged_weights() : TensorMap(); !averaged.empty()) {
-    averaged.merge(trainer_.weights.all());
-    reporter.write_weights("ema", averaged);
-  }
+  const auto write = [&](const char* name, TensorMap instead_of_last) {
+    instead_of_last.merge(trainer_.weights.all());
+    reporter.write_weights(name, std::move(instead_of_last));
+  };
+  write("last", {});
+  if (early_stopping_.best()) write("best", early_stopping_.best_weights());
+  if (TensorMap averaged = reporter.writes() ? averaged_weights() : TensorMap(); !averaged.empty())
+    write("ema", std::move(averaged));
   summarise(trainer_, {.status = status,
                        .optimizers = optimizers_,
                        .step_timer = step_timer_,

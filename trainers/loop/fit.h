@@ -64,6 +64,7 @@ class Fit final : public Stateful {
   std::optional<SyncBatchNorm> sync_batch_norm_;
   Loader loader_;
   Optimizers optimizers_;
+  std::set<std::string> constant_weights_;
   // With several optimizers, buffers also change after their own optimizer's step, or have none.
   std::optional<Communicator> buffer_communicator_;
   std::optional<BufferSync> buffers_;

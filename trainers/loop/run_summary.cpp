@@ -25,7 +25,7 @@ void summarise(TrainerState& trainer, const Outcome& outcome) {
   summary.best = outcome.best;
   const char* unpicked = trainer.options.evaluation.use_ema ? "ema.safetensors" : "last.safetensors";
   summary.tested_weights = outcome.best ? "best.safetensors" : unpicked;
-  summary.timing = outcome.step_timer.timing();
+  summary.timing = outcome.step_timer.timing(world);
   if (const auto& earlier = reporter.earlier_summary(); earlier && outcome.resumed_from == trainer.step)
     summary.timing = earlier->timing;
   summary.timing_by_rank = outcome.step_timer.phases_by_rank(world);

@@ -124,7 +124,7 @@ at::Tensor linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weig
   for (at::Tensor& input : inputs) input = casts ? input.to(reduced) : input;
 
   const auto reference = [labels](const Tensors& in) {
-    const at::Tensor scores = at::linear(in[0], in[1], in.size() > 2 ? in[2] : at::Tensor());
+    const at::Tensor scores = at::linear(in[0], in[1].to(in[0].scalar_type()), in.size() > 2 ? in[2] : at::Tensor());
     return at::cross_entropy_loss(scores.to(wide(scores)), upload(labels, scores.device()), {}, at::Reduction::Sum);
   };
   // In fp16 the gradient needs the loss's scale, which only backward knows.

@@ -1,4 +1,5 @@
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/runtime/option_names.h>
 #include <lockstep/runtime/timeline.h>
 #include <lockstep/trainers/reporting/progress.h>
 #include <lockstep/trainers/reporting/reporter.h>
@@ -8,8 +9,17 @@ namespace lockstep::detail {
 // A checkpoint holds the whole log for as long as that costs no more than the weights do.
 Reporter::Reporter(World& world, const OutputOptions& options, const Weights& weights)
     : world_(world), options_(options) {
-  for (const auto& [name, tensor] : weights.parameters) most_saved_log_bytes_ += tensor.nbytes();
+  for (const auto& [name, tensor] : weights.parameters)
+    most_saved_log_bytes_ += tensor.requires_grad() ? tensor.nbytes() : 0;
   most_saved_log_bytes_ = std::max(most_saved_log_bytes_, size_t{64} << 10U);
+  if (!options.omit_frozen_weights) return;
+  omitted_ = weights.frozen();
+  if (omitted_.empty()) {
+    throw InputError(option("save-weights", "trained"),
+                     " has no effect, as the model comes with no frozen weights. Drop it.");
+  }
+  const SlowPhase phase("reading the frozen weights");
+  if (world.is_main()) omitted_digest_ = digest_of(weights.all(), omitted_);
 }
 
 void Reporter::look() {
@@ -99,8 +109,18 @@ void Reporter::write_trace() {
   write([&] { folder_->write_trace(events); });
 }
 
-void Reporter::write_weights(const std::string& name, const TensorMap& weights) {
-  write([&] { folder_->write_weights(name, {.tensors = weights, .metadata = options_.metadata}); });
+void Reporter::write_weights(const std::string& name, TensorMap weights) {
+  write([&] {
+    NamedTensorFile file{.tensors = std::move(weights), .metadata = options_.metadata};
+    if (!omitted_.empty() && digest_of(file.tensors, omitted_) == omitted_digest_) {
+      for (const std::string& omitted : omitted_) file.tensors.erase(omitted);
+      file.metadata[omitted_weights_key] = omitted_digest_;
+    } else if (!omitted_.empty()) {
+      world_.print("The frozen weights are no longer those that the model came with, so ", name,
+                   ".safetensors has them too.");
+    }
+    folder_->write_weights(name, file);
+  });
 }
 
 void Reporter::write_predictions(const std::string& split, const TensorMap& tensors) {

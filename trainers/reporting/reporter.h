@@ -45,7 +45,7 @@ class Reporter final : public Stateful {
   Summary summary;
   void write_summary();
   void write_trace();
-  void write_weights(const std::string& name, const TensorMap& weights);
+  void write_weights(const std::string& name, TensorMap weights);
   void write_predictions(const std::string& split, const TensorMap& tensors);
 
   void save(StateWriter& state) const override;
@@ -59,6 +59,8 @@ class Reporter final : public Stateful {
   std::filesystem::path path_;
   std::optional<RunFolder> folder_;            // On rank 0.
   mutable std::optional<LogJournal> journal_;  // On rank 0.
+  std::set<std::string> omitted_;
+  std::string omitted_digest_;  // On rank 0.
   size_t most_saved_log_bytes_ = 0;
   std::optional<Summary> earlier_summary_;
   bool had_checkpoints_ = false;

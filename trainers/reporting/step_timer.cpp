@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include <sys/resource.h>
@@ -23,6 +24,14 @@ double quantile(std::vector<float> values, int64_t one_in) {
 
 double median(std::vector<float> values) { return quantile(std::move(values), 2); }
 
+double tokens_in(const MicroBatch& micro) {
+  for (const char* field : {"input/attention_mask", "mask"}) {
+    const auto mask = micro.on_host.find(field);
+    if (mask != micro.on_host.end() && mask->second.dim() == 2) return mask->second.count_nonzero().item<double>();
+  }
+  return 0;
+}
+
 }  // namespace
 
 void StepTimer::start_update() {
@@ -38,7 +47,10 @@ double StepTimer::end_update(const Update& update) {
   lap_seconds_ += seconds;
   lap_samples_ += static_cast<double>(update.samples);
   double own_samples = 0;
-  for (const MicroBatch& micro : update.micro_batches()) own_samples += static_cast<double>(micro.size());
+  for (const MicroBatch& micro : update.micro_batches()) {
+    own_samples += static_cast<double>(micro.size());
+    if (micro.size() > 0) own_tokens_ += tokens_in(micro);
+  }
   PhaseSeconds spent = seconds_in_phases();
   std::ranges::transform(spent, before_, spent.begin(), std::minus{});
   for (const Phase phase : {Phase::data, Phase::waiting})
@@ -94,12 +106,14 @@ std::optional<SlowRank> StepTimer::slow_rank(World& world) const {
   return SlowRank{.rank = static_cast<int>(rank), .host = world.hosts()[rank], .ratio = ratio};
 }
 
-Scores StepTimer::timing() const {
+Scores StepTimer::timing(World& world) const {
   Scores timing{{"step_ms", 1e3 * median(updates_)},
                 {"samples_per_second", median(rates_)},
                 {"checkpoint_pause_ms", 1e3 * median(pauses_)}};
   for (size_t phase = 0; phase < update_phases; ++phase)
     timing[concat(phase_names[phase], "_ms")] = 1e3 * median(phases_[phase]);
+  if (const double tokens = reduce(world, own_tokens_, Reduce::sum); tokens > 0)
+    timing["tokens_per_second"] = tokens / std::accumulate(updates_.begin(), updates_.end(), 0.0);
   return timing;
 }
 

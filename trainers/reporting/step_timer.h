@@ -28,8 +28,8 @@ class StepTimer {
   /// True after 16, 32, 64 and so on updates: often enough for figures that cover all updates so far.
   bool has_doubled() const { return updates_.size() >= 16 && std::has_single_bit(updates_.size()); }
 
-  /// Medians, on this rank; NaN where nothing was timed.
-  Scores timing() const;
+  /// Medians, on this rank; NaN where nothing was timed. For sequences, also the job's tokens a second. Collective.
+  Scores timing(World& world) const;
   /// The medians of each rank's phases. Collective.
   std::vector<Scores> phases_by_rank(World& world) const;
   /// The rank, if any, whose own work steadily takes a quarter longer than the others'. Collective.
@@ -48,6 +48,7 @@ class StepTimer {
   double started_ = 0;
   double lap_seconds_ = 0;
   double lap_samples_ = 0;
+  double own_tokens_ = 0;
   PhaseSeconds before_{};
   std::array<std::vector<float>, update_phases> phases_;
   std::vector<float> updates_;

@@ -1,13 +1,13 @@
 // An archive is a zip file with one top folder. That holds models/model.json, and under data/ the weights and the
 // constants. The companion adds lockstep/, with the same layout for the graph of evaluation mode, less the weights;
-// and there the id that the model pads with, and the names of its classes.
+// and there the id that the model pads with, the names of its classes, and the id of the job that it was prepared for.
 
 #include <algorithm>
 
 #include <lockstep/models/exported/archive/contents.h>
 #include <lockstep/models/exported/archive/graph_reader.h>
+#include <lockstep/models/exported/archive/narrow_weights.h>
 #include <lockstep/models/exported/archive/signature.h>
-#include <lockstep/models/exported/archive/stored_tensors.h>
 #include <lockstep/models/exported/passes/portable.h>
 #include <lockstep/runtime/error.h>
 
@@ -46,9 +46,9 @@ class ArchiveReader {
       throw InputError(name_, " was saved by PyTorch ", printable(program.value("torch_version", "")),
                        ", which pickles the weights. Export it again with PyTorch 2.10 or later.");
     }
-    retype_.from = main_float_type(Json::parse(zip_.read(listing)));
+    retype_.from = main_float_type(program);
     retype_.to = type_.value_or(retype_.from);
-    weights_ = read_stored_tensors(zip_, listing, retype_, facts().unsupported, digest_);
+    weights_ = read_stored_tensors(zip_, listing, retype_, facts().unsupported, digest_, all_.unread);
     all_.training = bind(program, "");
     facts().versions = concat("PyTorch ", printable(program.value("torch_version", "?")), ", schema ", known_schema,
                               '.', program["schema_version"].at("minor").get<int>());
@@ -58,6 +58,8 @@ class ArchiveReader {
     } else {
       derive_evaluation();
     }
+    fit_narrow_weights(std::array{&all_.training, &all_.evaluation});
+    if (has("lockstep/job")) facts().job = printable(zip_.read(top_ + "lockstep/job"));
     if (has("lockstep/pad_token")) facts().pad_token = parse_integer(zip_.read(top_ + "lockstep/pad_token"));
     if (has("lockstep/classes.json"))
       Json::parse(zip_.read(top_ + "lockstep/classes.json")).get_to(facts().class_names);
@@ -131,7 +133,7 @@ class ArchiveReader {
 
   Program bind(const Json& program, const std::string& folder) {
     const TensorMap constants = read_stored_tensors(zip_, top_ + folder + "data/constants/model_constants_config.json",
-                                                    retype_, facts().unsupported, digest_);
+                                                    retype_, facts().unsupported, digest_, all_.unread);
     const Json& module = program.at("graph_module");
     Program bound{.graph = read_graph(module.at("graph"), retype_, facts().unsupported)};
     make_portable(bound.graph);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/models/exported/archive/stored_tensors.h>
 #include <lockstep/models/exported/program/program.h>
 
 namespace lockstep::exported {
@@ -14,6 +15,8 @@ struct Contents {
   ExportedFacts facts;
   /// The state_dict, in its order.
   std::vector<Weight> weights;
+  /// The frozen ones among them, which have no values yet.
+  std::vector<UnreadTensor> unread;
   Program training;
   Program evaluation;
 };

@@ -23,26 +23,38 @@ struct View {
 };
 
 // LibTorch checks that the view lies within the storage.
-at::Tensor copy_of(const View& view, std::string& storage, const std::string& name, const Retyping& retype) {
+at::Tensor within(std::string& storage, const View& view, const std::string& name) {
   constexpr int64_t most_repeated_values = int64_t{1} << 26;
   const auto elements = static_cast<int64_t>(storage.size() / c10::elementSize(view.type));
   const at::Tensor all =
       elements > 0 ? at::from_blob(storage.data(), {elements}, view.type) : at::empty({0}, view.type);
   try {
-    const at::Tensor values = all.as_strided(view.sizes, view.strides, view.offset);
-    if (values.numel() <= std::max(elements, most_repeated_values)) {
-      return values.to(retype(view.type), /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
-    }
+    at::Tensor values = all.as_strided(view.sizes, view.strides, view.offset);
+    if (values.numel() <= std::max(elements, most_repeated_values)) return values;
   } catch (const c10::Error&) {
     throw Error("the values of ", quote(name), " are not all there");
   }
   throw Error(quote(name), " claims far more values than it stores");
 }
 
+at::Tensor copy_as(const at::Tensor& values, at::ScalarType type) {
+  return values.to(type, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+}
+
+UnreadTensor leave_unread(const detail::ZipFile& archive, const std::string& entry, const View& view,
+                          at::ScalarType type) {
+  const at::Tensor tensor = at::empty(view.sizes, type);
+  return {.tensor = tensor, .read = [=] {
+            std::string storage = archive.read(entry);
+            return copy_as(within(storage, view, entry), tensor.scalar_type());
+          }};
+}
+
 }  // namespace
 
 TensorMap read_stored_tensors(const detail::ZipFile& archive, const std::string& listing, const Retyping& retype,
-                              std::vector<std::string>& unsupported, detail::Checksum& digest) {
+                              std::vector<std::string>& unsupported, detail::Checksum& digest,
+                              std::vector<UnreadTensor>& unread) {
   const Json entries = Json::parse(archive.read(listing)).at("config");
   TensorMap tensors;
   std::map<std::string, std::vector<std::string>> names_by_file;
@@ -57,30 +69,39 @@ TensorMap read_stored_tensors(const detail::ZipFile& archive, const std::string&
     }
   }
   for (const auto& [file, names] : names_by_file) {
-    std::string storage = archive.read(listing.substr(0, listing.rfind('/') + 1) + file);
+    const std::string path = listing.substr(0, listing.rfind('/') + 1) + file;
+    std::string storage = archive.read(path);
     digest.add(storage);
     std::map<View, at::Tensor> copies;
     for (const std::string& name : names) {
       const Json& entry = entries[name];
       const View view(entry.at("tensor_meta"));
       at::Tensor& copy = copies[view];
-      if (!copy.defined() || copy.numel() == 0) copy = copy_of(view, storage, name, retype);
-      if (entry.at("is_param").get<bool>() && entry["tensor_meta"].at("requires_grad").get<bool>())
-        copy.requires_grad_();
+      const bool is_parameter = entry.at("is_param");
+      const bool is_trained = is_parameter && entry["tensor_meta"].at("requires_grad").get<bool>();
+      if (!copy.defined() || copy.numel() == 0) {
+        const at::Tensor values = within(storage, view, name);
+        copy = is_parameter && !is_trained
+                   ? unread.emplace_back(leave_unread(archive, path, view, retype(view.type))).tensor
+                   : copy_as(values, retype(view.type));
+      }
+      if (is_trained) copy.requires_grad_();
       tensors[name] = copy;
     }
   }
   return tensors;
 }
 
-at::ScalarType main_float_type(const Json& listing) {
+at::ScalarType main_float_type(const Json& program) {
   std::map<at::ScalarType, double> values{{at::kFloat, 0.5}};
-  for (const Json& entry : listing.at("config")) {
-    if (entry.at("use_pickle").get<bool>() || !entry.at("is_param").get<bool>()) continue;
-    const View view(entry.at("tensor_meta"));
+  const Json& module = program.at("graph_module");
+  for (const Json& spec : module.at("signature").at("input_specs")) {
+    if (!spec.contains("parameter")) continue;
+    const std::string name = spec["parameter"].at("arg").at("name");
+    const Json& meta = module.at("graph").at("tensor_values").at(name);
     double count = 1;
-    for (const int64_t size : view.sizes) count *= static_cast<double>(size);
-    if (at::isFloatingType(view.type)) values[view.type] += count;
+    for (const Json& size : meta.at("sizes")) count *= size.at("as_int").get<double>();
+    if (const at::ScalarType type = scalar_type_of(meta.at("dtype")); at::isFloatingType(type)) values[type] += count;
   }
   return std::ranges::max_element(values, {}, [](const auto& entry) { return entry.second; })->first;
 }

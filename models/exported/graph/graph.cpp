@@ -67,7 +67,7 @@ Operand* Node::argument(std::string_view name) { return const_cast<Operand*>(std
 
 void Node::call(Values& stack) const {
   if (fills) clamp_fill(stack);
-  if (op) {
+  if (op && function == nullptr) {
     op->callBoxed(stack);
   } else {
     stack = {function(stack)};

@@ -51,6 +51,7 @@ struct Node {
 
   Kind kind = Kind::aten;
   std::optional<c10::OperatorHandle> op;
+  /// Beside an `op`, it runs in that one's place, on the same arguments.
   Function function = nullptr;
   /// For ATen, one for each argument of the schema. For a wrapper, its `settings` and then its graph's inputs.
   std::vector<Operand> inputs;

@@ -1,6 +1,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/nn/module.h>
 
+#include <lockstep/collectives/node_share.h>
 #include <lockstep/models/exported/archive/contents.h>
 #include <lockstep/models/exported/model/pass_report.h>
 #include <lockstep/models/exported_model.h>
@@ -32,7 +33,16 @@ std::shared_ptr<torch::nn::Module> module_of(const std::vector<exported::Weight>
   return root;
 }
 
+void read_own_copy(exported::Contents& contents) {
+  for (const auto& [tensor, read] : std::exchange(contents.unread, {})) tensor.set_data(read());
+}
+
+void require_all_read(const exported::Contents& contents) {
+  if (!contents.unread.empty()) throw Error("with share_frozen_weights, call read_frozen_weights before any pass");
+}
+
 TensorMap run_aside(exported::Contents& contents, const TensorMap& inputs, exported::Program::Pass pass) {
+  require_all_read(contents);
   const c10::AutoGradMode no_gradients(false);
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const at::Tensor random_state = generator.get_state();
@@ -83,12 +93,26 @@ ExportedModel::ExportedModel(const std::filesystem::path& archive, at::ScalarTyp
                                                : "has no blocks in a ModuleList or a Sequential",
                      ". Drop it, or change the model.");
   }
+  if (!options.share_frozen_weights || facts().writes_parameters) read_own_copy(parts_->contents);
   try {
     parts_->module = module_of(parts_->contents.weights);
   } catch (const c10::Error& error) {
     throw InputError(quote(archive.string()), " has weights with impossible names (",
                      printable(error.what_without_backtrace()), "). Export it again.");
   }
+}
+
+void ExportedModel::read_frozen_weights(World& world) const {
+  const std::vector<exported::UnreadTensor> unread = std::exchange(parts_->contents.unread, {});
+  if (unread.empty()) return;
+  const SlowPhase phase("reading the frozen weights");
+  const detail::NodeShare share = detail::share_on_node(world, [&] {
+    detail::NodeShare made;
+    for (const exported::UnreadTensor& each : unread) made.tensors.push_back(each.read());
+    return made;
+  });
+  if (share.tensors.size() != unread.size()) throw InputError("the ranks have read different archives. Start again.");
+  for (size_t i = 0; i < unread.size(); ++i) unread[i].tensor.set_data(share.tensors[i]);
 }
 
 std::shared_ptr<torch::nn::Module> ExportedModel::module() const { return parts_->module; }
@@ -100,6 +124,7 @@ std::vector<std::string> ExportedModel::describe_passes(const ExportedRequest& r
 }
 
 TensorMap ExportedModel::forward(const TensorMap& inputs, const ExportedRequest& request) const {
+  require_all_read(parts_->contents);
   const bool training = parts_->module->is_training();
   if (const std::string& obstacle = training ? facts().cannot_train : facts().cannot_evaluate; !obstacle.empty()) {
     throw InputError(obstacle);

@@ -76,6 +76,7 @@ at::Tensor filled(const ExportedTensor& spec, at::IntArrayRef like, int64_t valu
 }  // namespace
 
 bool Wiring::returns_loss(const ExportedFacts& facts) { return loss_output(facts).has_value(); }
+bool Wiring::returns_scores(const ExportedFacts& facts) { return score_output(facts).has_value(); }
 std::optional<ExportedTensor> Wiring::labels_of(const ExportedFacts& facts) { return label_input(facts); }
 
 Wiring::Wiring(ExportedModel exported, Target target)
@@ -103,6 +104,10 @@ Wiring::Wiring(ExportedModel exported, Target target)
   }
   if (labels_ && target == Target::next_item)
     throw InputError(option("task", "next-item"), " makes its own loss. Export the model without labels.");
+  if (target == Target::target_tokens && (!labels_ || labels_->sizes.size() != 2)) {
+    throw InputError(option("task", "seq2seq"),
+                     " gives the target's token ids to the input `labels`. Export the model with that input.");
+  }
   for (const ExportedTensor& output : exported_.facts().outputs) {
     const bool has_rows = !output.sizes.empty() && output.sizes.front().is_fixed() == batch_sizes().is_fixed();
     if (has_rows && scores_ && output.name != scores_->name && output.name != "loss") more_outputs_.insert(output.name);
@@ -173,7 +178,10 @@ void Wiring::ask_of(DataOptions& data) const {
   // Another sequence, or the labels of an encoder and a decoder, may have tokens where the first input has padding.
   needs.keeps_padding = target_ != Target::next_token && (target_ == Target::tags || !more_inputs_.empty());
   data.vocabulary = main_.vocabulary;
-  if (target_ == Target::classes || target_ == Target::tags || target_ == Target::label_sets) data.classes = outputs();
+  if (target_ == Target::target_tokens && labels_) needs.longest_target = labels_->sizes[1].most;
+  if (target_ == Target::classes || target_ == Target::tags || target_ == Target::label_sets ||
+      target_ == Target::target_tokens)
+    data.classes = outputs();
 }
 
 TensorMap Wiring::inputs_of(const Batch& batch) const {

@@ -88,7 +88,7 @@ at::Tensor run_chunked_loss(RowPlan& plan, const Values& arguments, Values& live
     if (std::ssize(*labelled.rows) < rows) hidden = hidden.index_select(0, indices_on(hidden.device(), *labelled.rows));
   }
   if (labelled.is_empty) {
-    return at::cross_entropy_loss(at::linear(hidden, weight, tensor(chunked_loss::bias)),
+    return at::cross_entropy_loss(at::linear(hidden, weight.to(hidden.scalar_type()), tensor(chunked_loss::bias)),
                                   detail::upload(labelled.labels, hidden.device()), {}, reduction, ignore_index);
   }
   for (const at::Tensor& extreme : {labelled.labels.min(), labelled.labels.max()}) {

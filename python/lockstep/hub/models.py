@@ -1,0 +1,148 @@
+"""Loads a model, its configuration and its tokenizer, and adds LoRA."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lockstep.hub.errors import InputError, first_line, listed, require_packages
+from lockstep.hub.tasks import Tag, Task
+
+#: Transformers and PEFT have no types that a checker could use.
+Pretrained = Any
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Transformers' own reports and errors are for those who call it in Python."""
+    from transformers import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(f"{name!r} comes with code of its own. To run that, pass --trust-remote-code.") from None
+        raise InputError(
+            f"{name!r} cannot be loaded: {first_line(error)}. Check the name and --task. Without access to the hub, "
+            "name a folder that save_pretrained has written."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A name on the hub, a folder, or a model that is loaded."""
+
+    model: Pretrained
+    trust_remote_code: bool
+
+    @property
+    def is_loaded(self) -> bool:
+        return isinstance(self.model, torch.nn.Module)
+
+    @property
+    def name(self) -> str:
+        name = str(self.model.config.name_or_path if self.is_loaded else self.model)
+        return str(Path(name).resolve()) if name and Path(name).is_dir() else name
+
+    def load(self, kind: str, **settings: Any) -> Pretrained:  # noqa: ANN401
+        import transformers
+
+        with loading(self.name):
+            loader = getattr(transformers, f"Auto{kind}")
+            return loader.from_pretrained(self.name, trust_remote_code=self.trust_remote_code, **settings)
+
+    def config(self) -> Pretrained:
+        if not self.is_loaded and (Path(self.name) / "adapter_config.json").exists():
+            raise InputError(f"{self.name!r} is an adapter. Name its base model, and give it to train's --init-from.")
+        return self.model.config if self.is_loaded else self.load("Config")
+
+    def tokenizer(self, task: type[Task]) -> Pretrained:
+        if not self.name:
+            raise InputError("the model was not loaded by a name, so its tokenizer is unknown. Pass tokenizer=...")
+        # Byte-level tokenizers mark the start of a word by the space before it.
+        tokenizer = self.load("Tokenizer", **({"add_prefix_space": True} if task is Tag else {}))
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+            raise InputError(f"{self.name!r} has no tokenizer. Save one there with save_pretrained.")
+        return tokenizer
+
+    def with_head(self, task: Task, keep_type: bool) -> tuple[Pretrained, list[str]]:
+        """The model for the task, and the names of the weights that it did not come with."""
+        classes = {"id2label": dict(enumerate(task.classes)), "label2id": task.classes} if task.has_classes else {}
+        if self.is_loaded:
+            if classes and self.model.config.num_labels != len(task.classes):
+                raise InputError(
+                    f"the model has {self.model.config.num_labels} outputs, and the data has the classes "
+                    f"{listed(task.classes)}. Load it with num_labels={len(task.classes)}."
+                )
+            model, new = copy.deepcopy(self.model), []
+            model.config.update(classes)
+        else:
+            model, report = self.load(
+                f"ModelFor{task.head}",
+                **classes,
+                dtype="auto" if keep_type else torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+            new = sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
+        if task.train_task == "classify":
+            model.config.problem_type = "single_label_classification"
+        # A decoder finds the end of each text by this id.
+        if task.has_classes and getattr(model.config, "pad_token_id", None) is None:
+            model.config.pad_token_id = pad_token_of(task.tokenizer)
+        return model.train(), new
+
+
+def pad_token_of(tokenizer: Pretrained) -> int:
+    return next(each for each in (tokenizer.pad_token_id, tokenizer.eos_token_id, 0) if each is not None)
+
+
+def refuse_sight_of_the_future(model: Pretrained, ids: torch.Tensor) -> None:
+    """Transformers also loads an encoder such as BERT as a language model, which then reads its own labels."""
+    tokens = model.get_input_embeddings()(ids).detach().requires_grad_()
+    (gradient,) = torch.autograd.grad(model(inputs_embeds=tokens).logits[:, 0].square().sum(), tokens)
+    if gradient[:, 1:].any():
+        raise InputError("the model sees the tokens that it is to predict, as an encoder does. Use a language model.")
+
+
+def is_linear(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
+
+
+def with_lora(
+    model: Pretrained, task: Task, new_weights: list[str], rank: int, alpha: float, targets: Sequence[str] | None
+) -> Pretrained:
+    """Modules that the model did not come with are trained whole, since nobody could load them otherwise."""
+    require_packages("peft")
+    import peft
+
+    new_modules = sorted({name.rpartition(".")[0] for name in new_weights})
+    body = set(model.base_model.modules()) - {model.get_output_embeddings()}
+    layers = [name for name, each in model.named_modules() if is_linear(each) and each in body]
+    layers = [name for name in layers if name not in new_modules]
+    kinds = sorted({name.rpartition(".")[2] for name in layers})
+    for target in targets or ():
+        if not any(f".{name}".endswith(f".{target}") for name, _ in model.named_modules()):
+            raise InputError(f"--lora-targets: the model has no module {target!r}. Choose from {listed(kinds)}.")
+    settings = peft.LoraConfig(
+        task_type=task.peft_task,
+        r=rank,
+        lora_alpha=int(alpha) if float(alpha).is_integer() else alpha,
+        target_modules=list(targets or layers),
+        modules_to_save=new_modules or None,
+        fan_in_fan_out=any(type(each).__name__ == "Conv1D" for each in body),
+    )
+    try:
+        return peft.get_peft_model(model, settings)
+    except ValueError as error:
+        raise InputError(f"--lora-targets: {first_line(error)[:120]}. Choose from {listed(kinds)}.") from None
