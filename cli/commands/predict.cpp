@@ -121,9 +121,10 @@ class PredictionTask final : public Task {
     const at::Tensor results = task_->prediction_step(micro);
     for (const auto& [name, values] : latest_) {
       require_place_for(name, file_, target_);
-      if (values.size(0) != micro.size())
+      if (values.size(0) != micro.size()) {
         throw InputError("the model's output ", quote(name),
                          " has no row for each sample. Export it without that one.");
+      }
       const at::ScalarType type = at::isReducedFloatingType(values.scalar_type()) ? at::kFloat : values.scalar_type();
       more_[name].push_back({.position = micro.position, .values = values.to(at::kCPU, type, false, /*copy=*/true)});
     }

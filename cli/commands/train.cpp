@@ -4,6 +4,7 @@
 #include <lockstep/cli/options/arguments.h>
 #include <lockstep/cli/options/data_options.h>
 #include <lockstep/cli/options/training_options.h>
+#include <lockstep/cli/setup/hub_folder_check.h>
 #include <lockstep/cli/setup/inherited_run.h>
 #include <lockstep/cli/setup/model_choice.h>
 #include <lockstep/collectives/ranks.h>
@@ -127,6 +128,8 @@ void train(Options options, const std::string& program, const std::vector<std::s
   set_console_level(world.is_main() ? chosen.level : Level::error);  // Every node reads the data, and would warn alike.
   chosen.model.load(world);
   InheritedRun inherited(world, chosen.initial_weights, chosen.trainer.output);
+  if (!chosen.initial_weights.source.empty() && !chosen.model.job().empty())
+    on_main(world, [&] { require_same_meaning(chosen.initial_weights.source, options.text("model")); });
   inherited.keep_settings(options);
   chosen.trainer = trainer_options(options, kind);
 

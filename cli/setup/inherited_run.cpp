@@ -30,9 +30,10 @@ InitialWeights::InitialWeights(Options& options) : source(options.path("init-fro
 
 InheritedRun::InheritedRun(World& world, InitialWeights initial, const OutputOptions& output)
     : world_(world), initial_(std::move(initial)) {
-  if (output.resume != "never" && (output.resume != "auto" || !output.new_subfolder))
+  if (output.resume != "never" && (output.resume != "auto" || !output.new_subfolder)) {
     resumed_ =
         read_saved_run(world, (output.resume == "auto" ? output.folder : std::filesystem::path(output.resume)) / "");
+  }
   if (!initial_.source.empty()) {
     metadata_[initial_weights_key] = digest_of_weights(world, initial_.source);
     origin_ = read_saved_run(world, initial_.source);

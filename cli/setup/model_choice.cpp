@@ -64,9 +64,10 @@ ModelShape ModelChoice::shape(const Preprocessing& learnt) const {
 
 Model ModelChoice::build(const Preprocessing& learnt) {
   if (!wiring_) return make_model(name_, options_, shape(learnt));
-  if (!learnt.target_scaling.mean.empty())
+  if (!learnt.target_scaling.mean.empty()) {
     throw InputError(
         "the weights are those of a built-in model, for scaled targets. Take them alone with --init-partial.");
+  }
   return wiring_->model();
 }
 

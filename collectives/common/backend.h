@@ -63,6 +63,5 @@ std::shared_ptr<Backend> make_shared_memory_backend(MpiComm comm);
 /// For a job of one rank on a GPU, where nothing has to move.
 std::shared_ptr<Backend> make_single_gpu_backend(c10::Device device);
 std::shared_ptr<Backend> make_nccl_backend(MpiComm comm, c10::Device device);
-std::string nccl_version();
 
 }  // namespace lockstep::detail

@@ -1,4 +1,5 @@
 #include <lockstep/collectives/common/backend.h>
+#include <lockstep/collectives/communicator.h>
 
 namespace lockstep::detail {
 

@@ -41,9 +41,10 @@ Rows MissingValues::usable_rows() const {
   for (size_t row = 0; row < dropped_.size(); ++row) {
     if (!dropped_[row]) usable.push_back(static_cast<int64_t>(row));
   }
-  if (usable.empty())
+  if (usable.empty()) {
     throw InputError(file_.name(), ": no row is whole and long enough. Check ", option("input"), " and ",
                      option("label"), ".");
+  }
   if (incomplete_ > 0) {
     log(Level::warning, concat(file_.name(), ": left out ", counted(incomplete_, "row"), " with missing values."));
   }

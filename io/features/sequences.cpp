@@ -279,7 +279,7 @@ bool Sequences::may_cut(const Preprocessing& learnt) const {
   const DataOptions& options = source_.options;
   const bool predicts = source_.purpose == Purpose::predict;
   if (options.max_length || (predicts && options.target == Target::next_token)) return true;
-  return (learnt.cuts_rows || learnt.revision == 0) && !(predicts && options.target == Target::tags);
+  return (learnt.cuts_rows || learnt.revision == 0) && (!predicts || options.target != Target::tags);
 }
 
 void Sequences::report_cuts(RowSpan rows, const Preprocessing& learnt) const {

@@ -38,7 +38,7 @@ Converted convert(std::string_view bytes, const std::string& from, const char* t
     char* out = block.data();
     size_t out_left = block.size();
     const size_t status = iconv(converter.get(), last ? nullptr : &in, &in_left, &out, &out_left);
-    result.whole = status != static_cast<size_t>(-1) || errno == E2BIG;
+    result.whole = status != SIZE_MAX || errno == E2BIG;
     result.text.append(block.data(), out);
   }
   return result;
@@ -114,6 +114,6 @@ std::string from_utf32(std::string_view bytes, const std::string& name) {
 
 std::string normal_form(std::string text) { return composed(std::move(text), 0); }
 
-std::string caseless_form(std::string text) { return composed(lowercase(text), UTF8PROC_CASEFOLD); }
+std::string caseless_form(const std::string& text) { return composed(lowercase(text), UTF8PROC_CASEFOLD); }
 
 }  // namespace lockstep::detail

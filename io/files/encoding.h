@@ -22,6 +22,6 @@ std::string from_utf32(std::string_view bytes, const std::string& name);
 std::string normal_form(std::string text);
 
 /// The same, and without differences of letter case.
-std::string caseless_form(std::string text);
+std::string caseless_form(const std::string& text);
 
 }  // namespace lockstep::detail

@@ -41,9 +41,10 @@ Settings settings_in(const fs::path& folder) {
 std::optional<SavedRun> find(const fs::path& source) {
   std::error_code unreadable;
   if (fs::is_regular_file(source, unreadable) && detail::find_hub_weights(source)) return std::nullopt;
-  if (fs::is_regular_file(source, unreadable))
+  if (fs::is_regular_file(source, unreadable)) {
     return SavedRun{.settings = settings_in(source.parent_path()),
                     .metadata = detail::index_safetensors(source).metadata};
+  }
   if (!fs::is_directory(source, unreadable)) return std::nullopt;
   if (detail::is_checkpoint(source)) return of_checkpoint(detail::read_manifest(source));
 

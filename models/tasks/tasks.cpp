@@ -29,10 +29,9 @@ at::Tensor likeliest(const at::Tensor& scores, int64_t choices) {
   return at::stack({ids.to(at::kDouble), probabilities}, 1);
 }
 
-Objective squared_error_in(at::Tensor deviations) {
+Objective squared_error_in(const at::Tensor& deviations) {
   if (!deviations.defined()) return squared_error;
-  return [on_host = deviations, on_device = std::move(deviations)](const at::Tensor& scores,
-                                                                   const at::Tensor& targets) mutable {
+  return [on_host = deviations, on_device = deviations](const at::Tensor& scores, const at::Tensor& targets) mutable {
     on_device = on_device.to(scores.device());
     return squared_error(scores / on_device, targets.view(scores.sizes()) / on_host);
   };

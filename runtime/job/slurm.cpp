@@ -57,9 +57,10 @@ std::optional<double> slurm_seconds_left() {
   // The variable is newer than Slurm 22.05.
   if (const auto end = number_in("SLURM_JOB_END_TIME")) return static_cast<double>(*end - std::time(nullptr));
   const std::optional<double> seconds = ask_slurm_for_seconds_left(20);
-  if (!seconds)
+  if (!seconds) {
     log(Level::warning,
         concat("squeue did not say when this job ends. To save before then, pass ", option("time-limit"), "."));
+  }
   return seconds && std::isfinite(*seconds) ? seconds : std::nullopt;
 }
 

@@ -28,6 +28,7 @@ SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "nu
 CONFIGS = {
     "distilbert": {"dim": 16, "hidden_dim": 24, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 64},
     "bert": SIZES | {"max_position_embeddings": 64},
+    "roberta": SIZES | {"max_position_embeddings": 64},
     "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 64},
     "llama": SIZES | {"num_key_value_heads": 1, "tie_word_embeddings": True, "max_position_embeddings": 128},
     "t5": {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 1},
@@ -62,6 +63,8 @@ def save_model(kind, folder, dtype=torch.float32, dropout=0.0, **sizes):
     )
     torch.manual_seed(0)
     model = getattr(transformers, f"AutoModel{HEADS.get(kind, 'ForMaskedLM')}").from_config(config)
+    if kind == "t5":  # As in Flan-T5, whose configuration Transformers takes to tie them.
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
     model.to(dtype).save_pretrained(folder)
     words.save_pretrained(folder)
     return folder

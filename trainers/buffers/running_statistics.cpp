@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <ranges>
 
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -55,7 +56,7 @@ std::vector<Call> calls_of_all_ranks(World& world, const std::vector<std::shared
   const std::string bytes = join(gather_bytes(world, mine), "");
   std::vector<Call> all(bytes.size() / sizeof(Call));
   if (!all.empty()) std::memcpy(all.data(), bytes.data(), bytes.size());
-  std::ranges::sort(all, std::less<Call>());
+  std::ranges::sort(all, std::less<>());
   return all;
 }
 
@@ -94,16 +95,16 @@ void RunningStatistics::merge(Communicator& communicator) {
   std::map<size_t, at::Tensor> sums;  // This rank's terms, by layer.
   std::vector<double> kept(layers_.size(), 1);
   std::vector<int64_t> missed(layers_.size());
-  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-    const BatchNormLayer& layer = *layers_[call->layer];
-    at::Tensor& sum = sums[call->layer];
+  for (const Call& call : std::views::reverse(calls)) {
+    const BatchNormLayer& layer = *layers_[call.layer];
+    at::Tensor& sum = sums[call.layer];
     if (!sum.defined()) sum = at::zeros({2, layer.mean.numel()}, layer.mean.options().dtype(at::kDouble));
-    if (call->rank == world_.rank()) {
-      sum.add_(layer.seen[call->number], kept[call->layer] * call->momentum);
+    if (call.rank == world_.rank()) {
+      sum.add_(layer.seen[call.number], kept[call.layer] * call.momentum);
     } else {
-      ++missed[call->layer];
+      ++missed[call.layer];
     }
-    kept[call->layer] *= 1 - call->momentum;
+    kept[call.layer] *= 1 - call.momentum;
   }
   if (sums.empty()) return;
 

@@ -66,7 +66,7 @@ bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
          std::min({left.size(0), left.size(1), right.size(1)}) >= 8 && left.numel() * right.size(1) >= 1 << 18;
 }
 
-const at::Tensor& by_onednn(const at::Tensor& result, const at::Tensor& left, const at::Tensor& right, bool add) {
+at::Tensor by_onednn(at::Tensor result, const at::Tensor& left, const at::Tensor& right, bool add) {
   onednn_gemm(left.size(0), right.size(1), left.size(1), *view_of(left), *view_of(right), add ? 1 : 0,
               result.data_ptr<float>());
   return result;

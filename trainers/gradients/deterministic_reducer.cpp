@@ -17,9 +17,10 @@ DeterministicReducer::DeterministicReducer(World& world, Communicator& communica
   if (world.options().threads == 0) {
     throw InputError("reproducible needs WorldOptions::threads to be set, as the default changes with the rank count.");
   }
-  if (world.device().is_cuda())
+  if (world.device().is_cuda()) {
     throw InputError(option("reproducible"), " is for CPUs, as NCCL adds in an order of its own. Drop it, or use ",
                      option("device", "cpu"), ".");
+  }
 }
 
 DeterministicReducer::~DeterministicReducer() {

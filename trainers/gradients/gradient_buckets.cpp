@@ -146,7 +146,7 @@ void GradientBuckets::receive(size_t parameter, const at::Tensor& gradient) {
   const std::vector<Bucket>& buckets = weights_.layout().buckets;
   const auto is_complete = [&](size_t each) { return slots_[each].awaited == 0; };
   // From the back, where the last to arrive is likely to be.
-  while (pass_.sends && !(in_batches_ && communicator_.size() == 1) && sent_ < buckets.size() &&
+  while (pass_.sends && (!in_batches_ || communicator_.size() > 1) && sent_ < buckets.size() &&
          std::all_of(buckets[sent_].parameters.rbegin(), buckets[sent_].parameters.rend(), is_complete)) {
     send_next();
   }

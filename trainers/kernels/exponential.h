@@ -14,6 +14,7 @@ inline float exponential(float x) {
   const float bounded = x < -60 ? -60 : (x > 60 ? 60 : x);
   const float shifted = (bounded * std::numbers::log2e_v<float>)+rounder;
   const float n = shifted - rounder;
+  // NOLINTNEXTLINE(modernize-use-std-numbers): ln 2 in two parts, of which the first multiplies exactly.
   const float r = (bounded - (n * 0.693359375F)) + (n * 2.12194440e-4F);
   float series = 1.0F / 5040;
   for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) series = (series * r) + term;

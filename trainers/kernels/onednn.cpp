@@ -11,9 +11,10 @@ namespace {
 decltype(&dnnl_sgemm) load_sgemm() {
   void* library = dlopen(LOCKSTEP_ONEDNN_FILE, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   void* found = library != nullptr ? dlsym(library, "dnnl_sgemm") : nullptr;
-  if (found == nullptr)
+  if (found == nullptr) {
     throw Error("cannot load oneDNN: ", dlerror(),  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread.
                 ". Install it on this node, or build with -DLOCKSTEP_ONEDNN=OFF.");
+  }
   return reinterpret_cast<decltype(&dnnl_sgemm)>(found);
 }
 

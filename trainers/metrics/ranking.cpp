@@ -47,9 +47,10 @@ std::vector<Ties> ties_of(const at::Tensor& predictions, const std::vector<std::
   std::vector<at::Tensor> counts;
   for (size_t row = 0; row < positives.size(); ++row) {
     const at::Tensor all = ordered[static_cast<int64_t>(row)];
-    for (const int64_t item : positives[row])
+    for (const int64_t item : positives[row]) {
       counts.insert(counts.end(), {all[item].to(at::kDouble), all.gt(all[item]).sum(at::kDouble),
                                    all.eq(all[item]).sum(at::kDouble)});
+    }
   }
   const std::vector<double> numbers = counts.empty() ? std::vector<double>() : to_vector(at::stack(counts));
 

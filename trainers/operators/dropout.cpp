@@ -63,7 +63,7 @@ void DropoutKeys::spread(int64_t axis, int64_t size) {
 }
 
 at::Tensor dropout(const at::Tensor& x, double rate, DropoutKeys keys) {
-  if (!(rate >= 0 && rate <= 1)) throw Error("dropout's rate must be from 0 to 1, but is ", rate);
+  if (std::isnan(rate) || rate < 0 || rate > 1) throw Error("dropout's rate must be from 0 to 1, but is ", rate);
   if (x.numel() == 0) return x;
   return drop(x, rate, std::make_shared<const DropoutKeys>(std::move(keys)));
 }

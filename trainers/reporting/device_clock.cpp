@@ -9,7 +9,8 @@ DeviceClock::~DeviceClock() { observe_phases(nullptr); }
 
 void DeviceClock::start_update() {
   // The events cost a small model some percent, and a sample of the updates gives the same medians.
-  if (++updates_ <= 64 || updates_ % 16 == 0) observe_phases([this](Phase phase) { mark(phase); });
+  ++updates_;
+  if (updates_ <= 64 || updates_ % 16 == 0) observe_phases([this](Phase phase) { mark(phase); });
 }
 
 void DeviceClock::mark(Phase phase) {

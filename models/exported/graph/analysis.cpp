@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include <ATen/core/Reduction.h>
@@ -177,10 +178,10 @@ const Node* only_mean_cross_entropy(const Graph& graph, const Operand& value) {
   };
   need(value);
   std::vector<const Node*> found;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](size_t slot) { return needed[slot]; })) continue;
-    std::ranges::for_each(node->inputs, need);
-    if (is_cross_entropy(*node)) found.push_back(&*node);
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (std::ranges::none_of(node.outputs, [&](size_t slot) { return needed[slot]; })) continue;
+    std::ranges::for_each(node.inputs, need);
+    if (is_cross_entropy(node)) found.push_back(&node);
   }
   if (found.size() != 1 || !found.front()->argument("ignore_index")->constant.isInt()) return nullptr;
   return found.front()->argument("reduction")->constant == c10::IValue(int64_t{at::Reduction::Mean}) ? found.front()
@@ -197,15 +198,15 @@ ExportedTensor::Labels labels_of(const Graph& graph, const Node& cross_entropy) 
   }
   Labels found = Labels::reshaped;
   size_t slot = cross_entropy.argument("target")->slot;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::count(node->outputs, slot) == 0) continue;
-    const std::string name = node->op ? node->op->schema().name() : "";
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (std::ranges::count(node.outputs, slot) == 0) continue;
+    const std::string name = node.op ? node.op->schema().name() : "";
     if (name == "aten::slice" || name == "aten::pad") {
       found = Labels::shifted;
     } else if (!reshaping.contains(name)) {
       return Labels::other;
     }
-    slot = node->inputs.front().slot;
+    slot = node.inputs.front().slot;
   }
   return found;
 }

@@ -47,7 +47,7 @@ std::string rows_report(Program& program, ExportedRequest request) {
 
 }  // namespace
 
-std::vector<std::string> report_passes(Program& program, ExportedRequest request) {
+std::vector<std::string> report_passes(Program& program, const ExportedRequest& request) {
   std::vector<std::string> lines;
   const auto optimised = program.optimised_for(request);
   for (const std::string& pass : program.options.passes) {

@@ -4,6 +4,6 @@
 
 namespace lockstep::exported {
 
-std::vector<std::string> report_passes(Program& program, ExportedRequest request);
+std::vector<std::string> report_passes(Program& program, const ExportedRequest& request);
 
 }  // namespace lockstep::exported

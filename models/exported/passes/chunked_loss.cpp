@@ -2,6 +2,7 @@
 // None of them changes a row of scores, so the slices are taken of the layer's input, and the rest is left out.
 
 #include <algorithm>
+#include <ranges>
 
 #include <ATen/core/Reduction.h>
 
@@ -101,9 +102,9 @@ int64_t chunk_losses(Graph& graph, std::vector<size_t>& scores) {
     const std::optional<OutputLayer> layer = is_plain_cross_entropy(graph, node) ? finder.behind(node) : std::nullopt;
     if (!layer) continue;
     Operand hidden = layer->linear->inputs.front();
-    for (auto slice = layer->slices.rbegin(); slice != layer->slices.rend(); ++slice) {
-      (*slice)->inputs.front() = hidden;
-      hidden = {.source = Operand::Source::slot, .slot = (*slice)->outputs.front()};
+    for (Node* slice : std::views::reverse(layer->slices)) {
+      slice->inputs.front() = hidden;
+      hidden = {.source = Operand::Source::slot, .slot = slice->outputs.front()};
       graph.slots[hidden.slot]->sizes.back().reset();
     }
     turn_into(node, "", nullptr,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include <lockstep/models/exported/graph/analysis.h>
 #include <lockstep/models/exported/passes/passes.h>
@@ -23,10 +24,10 @@ int64_t remove_dead_code(Graph& graph) {
   };
   note(graph.outputs);
   std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!has_effect(*node) && std::ranges::none_of(node->outputs, [&](size_t slot) { return read[slot]; })) continue;
-    note(node->inputs);
-    kept.push_back(std::move(*node));
+  for (Node& node : std::views::reverse(graph.nodes)) {
+    if (!has_effect(node) && std::ranges::none_of(node.outputs, [&](size_t slot) { return read[slot]; })) continue;
+    note(node.inputs);
+    kept.push_back(std::move(node));
   }
   const int64_t removed = std::ssize(graph.nodes) - std::ssize(kept);
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));

@@ -47,6 +47,23 @@ at::Tensor divisor(const at::Tensor& labels, const c10::IValue& class_weights, i
       .sum(at::kDouble);
 }
 
+TensorMap by_name(const std::vector<Program::Output>& outputs, const Values& results, c10::Device device) {
+  TensorMap named;
+  for (const auto& [spec, index, labels] : outputs) {
+    if (results[index].isNone()) continue;
+    named[spec.name] = detail::upload(results[index].toTensor(), device);
+    if (labels && spec.ignore_index)
+      named[divisor_of(spec.name)] = divisor(results[*labels].toTensor(), results[*labels + 1], *spec.ignore_index);
+  }
+  return named;
+}
+
+c10::Device device_of(const std::vector<Program::Input>& inputs, const TensorMap& given) {
+  const auto weight = std::ranges::find(inputs, Kind::parameter, &Program::Input::kind);
+  if (weight != inputs.end()) return weight->tensor.device();
+  return given.empty() ? at::kCPU : given.begin()->second.device();
+}
+
 std::vector<uint64_t> seeds_for(const TensorMap& given, const ExportedRequest& request) {
   if (!request.sample_seeds.empty()) return request.sample_seeds;
   at::Generator generator = at::detail::getDefaultCPUGenerator();
@@ -95,9 +112,7 @@ std::shared_ptr<const OptimisedGraph> Program::optimised_for(const ExportedReque
 TensorMap Program::run(const TensorMap& given, Pass pass, const ExportedRequest& request,
                        std::vector<const Node*>* stops) {
   const std::shared_ptr<const OptimisedGraph> chosen = optimised_for(request);
-  const auto weight = std::ranges::find(inputs, Kind::parameter, &Input::kind);
-  const c10::Device device =
-      weight != inputs.end() ? weight->tensor.device() : (given.empty() ? at::kCPU : given.begin()->second.device());
+  const c10::Device device = device_of(inputs, given);
   std::vector<c10::IValue> arguments;
   std::vector<std::pair<const Input*, int64_t>> versions;
   for (Input& input : inputs) {
@@ -137,14 +152,8 @@ TensorMap Program::run(const TensorMap& given, Pass pass, const ExportedRequest&
     if (input.replaced_by && pass == Pass::real)
       input.tensor.variable_data().copy_(results[*input.replaced_by].toTensor().detach());
   }
-  TensorMap named;
-  if (adds_loss) named["loss"] = results.back().toTensor();
-  for (const auto& [spec, index, labels] : outputs) {
-    if (results[index].isNone()) continue;
-    named[spec.name] = detail::upload(results[index].toTensor(), device);
-    if (labels && spec.ignore_index)
-      named[divisor_of(spec.name)] = divisor(results[*labels].toTensor(), results[*labels + 1], *spec.ignore_index);
-  }
+  TensorMap named = by_name(outputs, results, device);
+  if (adds_loss) named.emplace("loss", results.back().toTensor());
   return named;
 }
 

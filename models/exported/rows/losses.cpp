@@ -76,9 +76,10 @@ at::Tensor run_chunked_loss(RowPlan& plan, const Values& arguments, Values& live
   at::Tensor hidden = tensor(chunked_loss::hidden);
   const at::Tensor weight = tensor(chunked_loss::weight);
   const int64_t rows = hidden.numel() / hidden.size(-1);
-  if (tensor(chunked_loss::labels).numel() != rows)
+  if (tensor(chunked_loss::labels).numel() != rows) {
     throw Error("the model's loss got ", counted(tensor(chunked_loss::labels).numel(), "label"), " for ",
                 counted(rows, "row"), " of scores");
+  }
 
   const Labelled labelled = labelled_rows(tensor(chunked_loss::labels), ignore_index);
   if (packs) {
@@ -92,9 +93,10 @@ at::Tensor run_chunked_loss(RowPlan& plan, const Values& arguments, Values& live
                                   detail::upload(labelled.labels, hidden.device()), {}, reduction, ignore_index);
   }
   for (const at::Tensor& extreme : {labelled.labels.min(), labelled.labels.max()}) {
-    if (const auto label = extreme.item<int64_t>(); label < 0 || label >= weight.size(0))
+    if (const auto label = extreme.item<int64_t>(); label < 0 || label >= weight.size(0)) {
       throw Error("the label ", label, " is none of the model's ", counted(weight.size(0), "score"),
                   ", which count from 0");
+    }
   }
   const at::Tensor sum =
       detail::linear_cross_entropy(hidden, weight, tensor(chunked_loss::bias), labelled.labels, sink);

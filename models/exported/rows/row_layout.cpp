@@ -93,7 +93,7 @@ at::Tensor RowLayout::pack(const at::Tensor& whole, const RowSet& wanted) const 
   at::Tensor moved = whole;
   while (moved.dim() < rank()) moved = moved.unsqueeze(0);
   moved = is_flat() ? moved.movedim(batch_axis, 0) : moved.movedim({batch_axis, length_axis}, {0, 1});
-  const at::Tensor by_rows = is_flat() ? moved : moved.flatten(0, 1);
+  at::Tensor by_rows = is_flat() ? moved : moved.flatten(0, 1);
   if (by_rows.size(0) == 1 || (by_rows.size(0) == rows() && std::ssize(*wanted) == rows())) return by_rows;
   std::vector<int64_t> indices = *wanted;
   if (by_rows.size(0) != rows()) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include <ATen/ops/empty.h>
 
@@ -40,11 +41,11 @@ void RowPlan::demand(size_t value, const RowSet& rows) {
 }
 
 void RowPlan::plan_rows() {
-  for (auto planned = steps_.rbegin(); planned != steps_.rend(); ++planned) {
-    if (!planned->rows) continue;
-    planned->needed =
-        planned->step.needs ? planned->step.needs(planned->rows) : std::vector(planned->sources.size(), planned->rows);
-    for (size_t i = 0; i < planned->sources.size(); ++i) demand(planned->sources[i], planned->needed[i]);
+  for (Planned& planned : std::views::reverse(steps_)) {
+    if (!planned.rows) continue;
+    planned.needed =
+        planned.step.needs ? planned.step.needs(planned.rows) : std::vector(planned.sources.size(), planned.rows);
+    for (size_t i = 0; i < planned.sources.size(); ++i) demand(planned.sources[i], planned.needed[i]);
   }
   for (Planned& planned : steps_) {
     for (const size_t source : planned.sources) planned.held.push_back(steps_[values_[source].step].rows);

@@ -51,7 +51,7 @@ void Visibility::look(Sight::Sample& sample) const {
         std::ranges::find_if(sample.keys, [&](int64_t key) { return unbiased[static_cast<size_t>(key)] == 0; });
     all = all && first_other == sample.keys.end();
     causal =
-        causal && static_cast<size_t>(first_other - sample.keys.begin()) == ++past &&
+        causal && std::cmp_equal(first_other - sample.keys.begin(), ++past) &&
         std::none_of(first_other, sample.keys.end(), [&](int64_t key) { return seen[static_cast<size_t>(key)] != 0; });
   }
   sample.kind = all ? Sight::Kind::all : (causal ? Sight::Kind::causal : Sight::Kind::masked);
@@ -71,7 +71,7 @@ std::shared_ptr<const Sight> Visibility::sight_of(const RowSet& queries) {
     look(sample);
     for (const int64_t key : sample.keys) keys.push_back((sample.index * keys_) + key);
   }
-  sight.keys = keys == *queries ? queries : make_rows(std::move(keys));
+  sight.keys = keys == *queries ? queries : make_rows(keys);
   return last_ = std::make_shared<const Sight>(std::move(sight));
 }
 

@@ -4,6 +4,7 @@ The conversation is rendered again with a marker in the place of one answer. The
 That needs no generation markers, and holds for templates that trim an answer, or treat the last turn apart.
 """
 
+import re
 from os.path import commonprefix
 from typing import Any
 
@@ -13,6 +14,7 @@ from lockstep.hub.rows import Row
 Message = dict[str, Any]
 ROLES = ("system", "developer", "user", "assistant", "tool")
 MARKER = "\U0010fffd"
+LIST_OF_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content["'].*["']role)["']""", re.S)
 PLAIN_TEMPLATE = (
     "{{ bos_token if bos_token and bos_token != eos_token else '' }}"
     "{% for message in messages %}"
@@ -48,10 +50,11 @@ def conversation_of(row: Row) -> tuple[list[Message], int]:
 
     def messages(key: str, role: str) -> list[Any]:
         value = row.values[row.column(key)]
-        is_listed = isinstance(value, list) or (row.from_table and value.startswith(('[{"role"', "[{'role'")))
+        is_listed = isinstance(value, list) or (row.from_table and LIST_OF_MESSAGES.match(value))
         return row.items(key) if is_listed else [{"role": role, "content": row.text(key, may_be_empty=True)}]
 
-    if row.values.get(row.find("messages") or "") is not None or row.find("prompt") is None:
+    has_messages = row.values.get(row.find("messages") or "") is not None or row.find("prompt") is None
+    if "messages" in row.keys or (has_messages and not row.keys):
         prompt, rest = [], row.items("messages")
     else:
         prompt, rest = messages("prompt", "user"), messages("completion", "assistant")

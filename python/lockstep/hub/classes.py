@@ -40,8 +40,10 @@ def find_classes(labels: Iterable[tuple[Row, str, object]], of_model: Mapping[in
         if len(by_caseless) > MOST_CLASSES:
             raise row.refuse(f"{column!r} has over {MOST_CLASSES:,} different values. Name the classes with --key.")
     found = (set(by_caseless.values()) | set(declared)) - {str(IGNORED)}
-    if found <= set(of_model.values()):
-        return [of_model[index] for index in sorted(of_model)]
+    spelt = {name.casefold(): name for name in found}
+    in_models_order = [spelt.get(of_model[index].casefold(), of_model[index]) for index in sorted(of_model)]
+    if found <= set(in_models_order) and len(set(in_models_order)) == len(in_models_order):
+        return in_models_order
     if all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in found) and not declared:
         return sorted(found, key=int)
     return [*declared, *sorted(found - set(declared))]

@@ -26,6 +26,8 @@ PRETRAINED = "pretrained"
 class Job:
     task: str
     has_lora: bool
+    #: Its frozen weights are not those that the model's name loads.
+    has_own_base: bool = False
     #: The archive has it too, and so have the weights of every run on that archive.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 

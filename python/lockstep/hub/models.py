@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lockstep.hub.errors import InputError, first_line, listed, require_packages
-from lockstep.hub.tasks import Tag, Task
+from lockstep.hub.tasks import Chat, Tag, Task
 
 #: Transformers and PEFT have no types that a checker could use.
 Pretrained = Any
@@ -66,11 +66,51 @@ class Source:
             raise InputError(f"{self.name!r} is an adapter. Name its base model, and give it to train's --init-from.")
         return self.model.config if self.is_loaded else self.load("Config")
 
-    def tokenizer(self, task: type[Task]) -> Pretrained:
+    def refuse_unfit_model(self, task: type[Task]) -> None:
+        if not self.is_loaded:
+            return
+        model = self.model
+        if hasattr(model, "peft_config") and (
+            not hasattr(model, "get_base_model") or list(model.peft_config) != ["default"]
+        ):
+            raise InputError("the model must have one adapter, named 'default'. Add it with peft.get_peft_model.")
+        base = model.get_base_model() if hasattr(model, "peft_config") else model
+        if base.base_model is base and base.get_output_embeddings() is None:
+            raise InputError(f"the model has no head. Load it with AutoModelFor{task.head}.")
+        if not any(each.requires_grad for each in model.parameters()):
+            raise InputError("all of the model is frozen. Load an adapter with is_trainable=True.")
+
+    def has_own_base(self, task: Task, adapted: Pretrained) -> bool:
+        """Whether a loaded model's frozen weights are not those that its name loads."""
+        if not self.is_loaded:
+            return False
+        try:
+            named = self.load(f"ModelFor{task.head}", ignore_mismatched_sizes=True).state_dict() if self.name else {}
+        except InputError:
+            return True
+        frozen = {
+            name.replace(".base_layer.", "."): each
+            for name, each in adapted.get_base_model().named_parameters()
+            if not each.requires_grad and ".original_module." not in name
+        }
+        return any(
+            name not in named or not named[name].float().equal(each.float().cpu()) for name, each in frozen.items()
+        )
+
+    def tokenizer(self, task: type[Task], given: Pretrained) -> Pretrained:
+        tokenizer = self.own_tokenizer() if given is None else copy.deepcopy(given)
+        if task in (Tag, Chat) and not tokenizer.is_fast:
+            raise InputError("this --task needs a tokenizer that knows where its tokens are. Use a fast one.")
+        # Byte-level tokenizers mark the start of a word by the space before it.
+        if task is Tag and hasattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space"):
+            tokenizer.backend_tokenizer.pre_tokenizer.add_prefix_space = tokenizer.add_prefix_space = True
+            tokenizer.init_kwargs["add_prefix_space"] = True
+        return tokenizer
+
+    def own_tokenizer(self) -> Pretrained:
         if not self.name:
             raise InputError("the model was not loaded by a name, so its tokenizer is unknown. Pass tokenizer=...")
-        # Byte-level tokenizers mark the start of a word by the space before it.
-        tokenizer = self.load("Tokenizer", **({"add_prefix_space": True} if task is Tag else {}))
+        tokenizer = self.load("Tokenizer")
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise InputError(f"{self.name!r} has no tokenizer. Save one there with save_pretrained.")
         return tokenizer
@@ -126,7 +166,11 @@ def with_lora(
     require_packages("peft")
     import peft
 
-    new_modules = sorted({name.rpartition(".")[0] for name in new_weights})
+    # PEFT wraps a head whole, and cannot load one whose layers are wrapped as well.
+    in_body = f"{model.base_model_prefix}."
+    new_modules = sorted(
+        {name.rpartition(".")[0] if name.startswith(in_body) else name.partition(".")[0] for name in new_weights}
+    )
     body = set(model.base_model.modules()) - {model.get_output_embeddings()}
     layers = [name for name, each in model.named_modules() if is_linear(each) and each in body]
     layers = [name for name in layers if name not in new_modules]

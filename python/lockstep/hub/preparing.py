@@ -1,4 +1,3 @@
-import copy
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -7,10 +6,11 @@ from pathlib import Path
 import torch
 import yaml
 
+from lockstep.checks import ExportError
 from lockstep.exporting import export
 from lockstep.files import PathLike
 from lockstep.hub.classes import find_classes
-from lockstep.hub.errors import InputError, listed, require_packages
+from lockstep.hub.errors import InputError, first_line, listed, require_packages
 from lockstep.hub.job import ARCHIVE, PRETRAINED, Job, new_folder, require_new_folder
 from lockstep.hub.models import Pretrained, Source, pad_token_of, refuse_sight_of_the_future, with_lora
 from lockstep.hub.rows import Reader, saved_splits
@@ -53,11 +53,8 @@ def prepare(
     reader, splits = Reader(encoding, delimiter, keys or {}), splits_of(train, valid, test)
     source = Source(model, trust_remote_code)
     config = source.config()
-    tokenizer = source.tokenizer(kind) if tokenizer is None else copy.deepcopy(tokenizer)
-    if not tokenizer.is_fast and task in ("chat", "tag"):
-        raise InputError(
-            f"--task {task} needs a tokenizer that knows where its tokens are. Use a model with a fast one."
-        )
+    source.refuse_unfit_model(kind)
+    tokenizer = source.tokenizer(kind, tokenizer)
     chosen = kind(tokenizer, length_limit(max_length, config, tokenizer))
     if kind.has_classes:
         chosen.classes = classes_in(reader, splits["train"], chosen, config)
@@ -83,9 +80,14 @@ def prepare(
         if lora is not None:
             loaded = with_lora(loaded, chosen, new_weights, lora, lora_alpha or 2 * lora, lora_targets)
         has_lora = hasattr(loaded, "peft_config")
-        export(loaded, example, folder / ARCHIVE)
+        try:
+            export(loaded, example, folder / ARCHIVE)
+        except ExportError as error:
+            raise ExportError(
+                f"PyTorch cannot export this kind of model for --task {task}. Choose another. ({first_line(error)})"
+            ) from error
         write_description(folder / PRETRAINED, loaded, tokenizer)
-        Job(task, has_lora).write(folder)
+        Job(task, has_lora, has_lora and source.has_own_base(chosen, loaded)).write(folder)
         pad_token = getattr(loaded.config, "pad_token_id", None)
         settings = settings_for(
             chosen, tallies, pad_token_of(tokenizer) if pad_token is None else pad_token, has_lora, seed

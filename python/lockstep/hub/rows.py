@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,7 +71,7 @@ class Row:
         """A list; in a table's cell as JSON, or with spaces between its items."""
         column = self.column(*usual)
         value = self.values[column]
-        if isinstance(value, str) and value.lstrip().startswith(("['", '["', "[{")):
+        if isinstance(value, str) and re.match(r"""\s*\[\s*["'{]""", value):
             try:
                 value = json.loads(value)
             except ValueError:

@@ -43,11 +43,15 @@ def save(
         raise InputError("--merge has no effect, as this run has no adapters. Drop it.")
 
     is_adapter = described.has_lora and not merge
+    if is_adapter and described.has_own_base:
+        raise InputError(
+            "the job's model was not the one that its name loads, and an adapter has only the name. Pass --merge."
+        )
     if is_adapter and OMITTED not in metadata:
         require_same_base(weights, folder)
     if merge and OMITTED in metadata:
         weights = dict(archived_weights(folder)) | weights
-    model = skeleton(folder / PRETRAINED, described, trust_remote_code)
+    model, ties = skeleton(folder / PRETRAINED, described, trust_remote_code)
     report = model.load_state_dict({name: wide(each) for name, each in weights.items()}, strict=False, assign=True)
     if report.unexpected_keys or (report.missing_keys and not is_adapter):
         raise InputError(
@@ -61,7 +65,7 @@ def save(
             model.save_pretrained(partial, save_embedding_layers=False)
         else:
             whole = model.merge_and_unload() if merge else model
-            whole.tie_weights()
+            tie_equal_weights(whole, ties)
             whole.save_pretrained(partial)
             # from_config has made up the settings that were just written.
             for file in (folder / PRETRAINED).glob("generation_config.json"):
@@ -72,6 +76,15 @@ def save(
 def wide(values: torch.Tensor) -> torch.Tensor:
     """In bf16, most of what an adapter adds to a weight would be rounded away."""
     return values.float() if values.is_floating_point() else values
+
+
+def tie_equal_weights(model: Pretrained, ties: list[list[str]]) -> None:
+    """A configuration may tie weights that a model has apart, as Flan-T5's does."""
+    for first, *others in ties if getattr(model.config, "tie_word_embeddings", False) else []:
+        for name in others:
+            if model.get_parameter(name).equal(model.get_parameter(first)):
+                module, _, attribute = name.rpartition(".")
+                setattr(model.get_submodule(module), attribute, model.get_parameter(first))
 
 
 def job_folder_of(source: Path) -> Path:
@@ -91,19 +104,22 @@ def require_same_base(weights: dict[str, torch.Tensor], folder: Path) -> None:
             )
 
 
-def skeleton(folder: Path, job: Job, trust_remote_code: bool) -> Pretrained:
-    """The model with no memory for its weights."""
+def skeleton(folder: Path, job: Job, trust_remote_code: bool) -> tuple[Pretrained, list[list[str]]]:
+    """The model with no memory for its weights, and all the names that each weight has without adapters."""
     import transformers
 
     with loading(str(folder)), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
         kind = getattr(transformers, f"AutoModelFor{TASKS[job.task].head}")
         model = kind.from_config(config, dtype=torch.float32, trust_remote_code=trust_remote_code)
+        names: dict[int, list[str]] = {}
+        for name, weight in model.named_parameters(remove_duplicate=False):
+            names.setdefault(id(weight), []).append(name)
         if not job.has_lora:
-            return model
+            return model, list(names.values())
         require_packages("peft")
         import peft
 
         settings = peft.PeftConfig.from_pretrained(folder)
         model.name_or_path = model.config.name_or_path = settings.base_model_name_or_path
-        return peft.get_peft_model(model, settings)
+        return peft.get_peft_model(model, settings), list(names.values())

@@ -119,6 +119,9 @@ def test_an_adapter_loads_only_on_its_own_base(job):
     for index, source in enumerate(["out/last.safetensors", "adapter"]):
         run(f"{flags(job)} --max-steps 0 --init-from {source} --output {index}", 2)
         assert_close(weights(str(index)), weights("out"), 0)
+    settings = Path("adapter/adapter_config.json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"lora_alpha": 32}))
+    refused(f"{flags(job)} --init-from adapter", "lora_alpha = 32, and the job has 2", ranks=2)
     run(f"predict out {job}/job/train.h5 --output p.csv", 2)
 
     other = as_exported(job)

@@ -70,6 +70,13 @@ def test_the_assistants_turns_in_a_prompt_do_not_count():
     assert counted(CHATML, prompt=TALK[:-1], completion=TALK[-1:])[0] == [ANSWERS[-1] + "<|im_end|>"]
 
 
+def test_named_keys_win_and_a_cell_may_list_messages():
+    cells = {"messages": "[]", "prompt": "a", "good": '[ {"content": "a dog", "role": "assistant"}]'}
+    task = Chat(tokenizer(CHATML), 100)
+    (sample,) = task.samples(Row("here", cells, from_table=True, keys={"completion": "good"}))
+    assert task.show(sample).endswith("assistant\n[[a dog<|im_end|>]]\n")
+
+
 def test_a_call_of_a_tool_counts_and_its_result_does_not():
     template = CHATML.replace("m['content']", "m['content'] + (m['tool_calls'] | tojson if 'tool_calls' in m else '')")
     talk = [TALK[1] | {"tool_calls": None}, {"role": "assistant", "content": None, "tool_calls": [{"name": "f"}]}]

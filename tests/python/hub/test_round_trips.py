@@ -1,5 +1,6 @@
 """prepare, train and save give the model that Transformers and PEFT give on the same batches."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from launch import records, refused, run, summary
 from tiny_hub import batch_of, rows_for, samples_of, save_model, write_rows
 
 import lockstep
+from lockstep.hub.models import Source
 from lockstep.hub.tasks import TASKS
 
 SAME_BATCHES = "--no-shuffle --global-batch 6 --batch-size 2 --optimizer sgd --lr 0.2 --schedule constant --warmup 0"
@@ -34,6 +36,7 @@ def loaded(folder, task, **how):
     [
         ("classify", "distilbert", None),
         ("classify", "gpt2", 2),
+        ("classify", "roberta", 2),
         ("tag", "bert", None),
         ("text", "gpt2", None),
         ("chat", "llama", 2),
@@ -75,10 +78,32 @@ def test_five_updates_match_and_the_saved_model_loads(task, kind, lora):
         run("predict 5 'job [moved]/valid.h5' --output p.csv")
         best = trained(**everything).logits.argmax(1).tolist()
         assert pd.read_csv("p.csv", dtype=str)["label"].tolist() == [trained.config.id2label[each] for each in best]
+        config = json.loads(Path("saved-5/config.json").read_text())
+        Path("saved-5/config.json").write_text(json.dumps(config | {"id2label": {0: "20", 1: "10", 2: "300"}}))
+        refused("--config 'job [moved]/config.yaml' --init-from saved-5", "classes in another order")
     if task == "seq2seq":
         assert len({(len(each["input_ids"]) > len(each["labels"])) for each in samples}) == 2
         refused("predict 5 'job [moved]/valid.h5' --output p.csv", "generate with Transformers")
         refused("--task seq2seq", "no built-in model")
+
+
+def test_an_adapter_on_a_changed_model_is_saved_only_merged():
+    model = transformers.AutoModelForCausalLM.from_pretrained(save_model("gpt2", "base"))
+    how = {"task": "text", "train": write_rows("a.jsonl", rows_for("text")), "output": "job"}
+    with pytest.raises(lockstep.InputError, match="no head"):
+        lockstep.prepare(model.base_model, **how)
+    settings = peft.LoraConfig(r=1, fan_in_fan_out=True, task_type="CAUSAL_LM")
+    with pytest.raises(lockstep.InputError, match="named 'default'"):
+        lockstep.prepare(peft.get_peft_model(copy.deepcopy(model), settings, "mine"), **how)
+    adapted = peft.get_peft_model(model, settings)
+    assert not Source(adapted, False).has_own_base(TASKS["text"], adapted)
+    model.transformer.ln_f.bias.data += 1
+    lockstep.prepare(adapted, **how)
+    run("--config job/config.yaml --max-steps 1 --output run")
+    with pytest.raises(lockstep.InputError, match="Pass --merge"):
+        lockstep.save("run", output="saved")
+    lockstep.save("run", merge=True, output="saved")
+    assert loaded("saved", "text").transformer.ln_f.bias.equal(model.transformer.ln_f.bias)
 
 
 def test_a_loaded_model_gets_a_plain_template_and_a_run_saves_only_with_its_own_job(capsys):

@@ -12,6 +12,7 @@ from tiny_hub import rows_for, samples_of, save_model, tokenizer, write_rows
 import lockstep
 from lockstep.hub import tokenizing
 from lockstep.hub.classes import find_classes
+from lockstep.hub.models import Source
 from lockstep.hub.rows import Reader, Row
 from lockstep.hub.tasks import Tag, Text
 
@@ -73,6 +74,7 @@ def classes(values, of_model=(), **row):
 def test_classes_take_the_order_of_the_model_or_the_file_or_else_are_sorted():
     assert classes(["b", " a", "b"]) == ["a", "b"] and classes([10, 2.0, "-1", -100]) == ["-1", "2", "10"]
     assert classes(["a", "b"], ["b", "c", "a"]) == ["b", "c", "a"] and classes(["a", "b"], ["b", "c"]) == ["a", "b"]
+    assert classes(["a", "b"], ["B", "A"]) == ["b", "a"]
     assert classes([1], class_names={"label": ["z", "y", "x"]}) == ["z", "y", "x"]
     for values, problem in [
         (["Spam", "spam"], "letter case"),
@@ -93,6 +95,11 @@ def test_a_tag_goes_to_the_first_piece_of_its_word():
         assert task.show(sample) == "<s> [[the O]] [[x B]] y z [[a O]] </s>"
     with pytest.raises(lockstep.InputError, match="3 tokens and 2 tags"):
         list(task.samples(Row("here", cells | {"ner_tags": "O B"})))
+
+
+def test_words_to_tag_start_with_a_space_in_a_byte_level_tokenizer_of_ones_own():
+    words = Source("unused", False).tokenizer(Tag, tokenizer())
+    assert words(["the", "cat"], is_split_into_words=True).tokens() == ["Ġthe", "Ġcat"]
 
 
 def test_a_long_text_is_split_so_that_each_token_is_predicted_once(monkeypatch):

@@ -67,8 +67,8 @@ TEST(Products, OfFewRowsComeFromTheThinKernels) {
     EXPECT_TRUE(same_bits(at::mm(left, right), result));
     return !result.equal(of_library);
   };
-  const float* xs = x.const_data_ptr<float>();
-  const float* weights = weight.const_data_ptr<float>();
+  const auto* xs = x.const_data_ptr<float>();
+  const auto* weights = weight.const_data_ptr<float>();
   const bool forward =
       expect_kernel(x, weight.t(), [&](float* y) { detail::small_gemm_forward(sizes, xs, weights, nullptr, y); });
   const bool input =
