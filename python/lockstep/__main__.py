@@ -29,7 +29,7 @@ def add_prepare(parser: argparse.ArgumentParser) -> None:
     add("--lora-targets", type=lambda text: text.split(","), metavar="NAMES", help="by default every linear layer")
     add("--key", type=key_and_column, action="append", dest="keys", metavar="KEY=COLUMN", help="as in text=review")
     add("--encoding", metavar="NAME", help="of text files that are not UTF-8")
-    add("--delimiter", metavar="CHAR", help="of CSV files: a comma, and a tab for .tsv")
+    add("--delimiter", metavar="CHAR", help="of CSV files; by default the header's comma, semicolon or tab")
     add("--seed", type=int, help="for new weights, and for the run (42)")
 
 
@@ -53,6 +53,7 @@ def main() -> None:
         add_arguments(command)
         command.add_argument("--trust-remote-code", action="store_true", help="run code that comes with the model")
         command.set_defaults(function=function)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     arguments = vars(parser.parse_args())
     if "keys" in arguments:
         arguments["keys"] = dict(arguments["keys"])

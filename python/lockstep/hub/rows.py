@@ -112,7 +112,8 @@ class Reader:
     def of_text(self, path: Path) -> Iterator[Row]:
         kind = kind_of(path)
         if kind in (".csv", ".tsv"):
-            delimiter = self.delimiter or ("tab" if kind == ".tsv" else ",")
+            header = next((line for line in self.lines(path) if line.strip()), "")
+            delimiter = self.delimiter or max("\t" if kind == ".tsv" else ",;\t", key=header.count)
             return table_rows(path, self.lines(path), "\t" if delimiter == "tab" else delimiter)
         if kind in (".json", ".jsonl", ".ndjson"):
             return json_rows(path, self.lines(path))
@@ -133,7 +134,9 @@ class Reader:
                     number += 1
                     line.encode()
                     if "\0" in line:
-                        raise UnicodeError
+                        raise InputError(
+                            f"{str(path)!r}, line {number} has a NUL. Remove it, or pass --encoding utf-16-le."
+                        )
                     if len(line) == LONGEST_LINE:
                         raise InputError(f"{str(path)!r}, line {number} is longer than 64 MB. Split it into rows.")
                     yield line.removeprefix("\ufeff") if number == 1 else line

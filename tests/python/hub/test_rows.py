@@ -26,7 +26,7 @@ def read(path, **how):
 def test_every_format_gives_the_same_rows():
     frame = pd.DataFrame(ROWS)
     frame.to_csv("plain.csv", index=False)
-    frame.rename(columns=str.title).to_csv("excel.CSV", encoding="utf-8-sig", lineterminator="\r\n")
+    frame.rename(columns=str.title).to_csv("excel.CSV", sep=";", encoding="utf-8-sig", lineterminator="\r\n")
     frame.to_csv("tabs.tsv.gz", sep="\t")
     frame.to_json("list.json", orient="records", indent=1)
     frame.to_json("lines.json", orient="records", lines=True)
@@ -36,16 +36,16 @@ def test_every_format_gives_the_same_rows():
     datasets.DatasetDict(validation=data.select([0]), train=data).save_to_disk("several")
     for name in ("plain.csv", "excel.CSV", "tabs.tsv.gz", "list.json", "lines.json", "a.parquet", "one", "several"):
         assert read(name) == ROWS, name
-    frame.rename(columns={"text": "review"}).to_csv("other.csv", sep=";", encoding="utf-16")
-    assert read("other.csv", encoding="utf-16", delimiter=";", keys={"text": "review"}) == ROWS
+    frame.rename(columns={"text": "review"}).to_csv("other.csv", sep=":", encoding="utf-16")
+    assert read("other.csv", encoding="utf-16", delimiter=":", keys={"text": "review"}) == ROWS
 
 
 @pytest.mark.parametrize(
     ("name", "content", "problem"),
     [
         ("a.csv", b"text,label\na,b\nZ\xfcrich,b\n", "line 3 is not UTF-8 text.*--encoding"),
-        ("a.csv", "text,label\n".encode("utf-16-le"), "line 1 is not UTF-8"),
-        ("a.csv", b"text;label\na;b\n", "line 2: there is no 'text', only 'text;label'.*--delimiter"),
+        ("a.csv", "text,label\n".encode("utf-16-le"), "line 1 has a NUL.*--encoding"),
+        ("a.csv", b"text:label\na:b\n", "line 2: there is no 'text', only 'text:label'.*--delimiter"),
         ("a.csv", b"text,label\na,b\nc, d,e\n", "line 3 has 3 cells"),
         ("a.csv", b'text,label\n"a,b\nc,d\n', "line 2 has a quotation mark"),
         ("a.csv", b"text,label\n ,b\n", "line 2: 'text' is empty"),
