@@ -26,7 +26,7 @@ def add_prepare(parser: argparse.ArgumentParser) -> None:
     add("--max-length", type=int, metavar="N", help="in tokens; by default the model's limit, and at most 2,048")
     add("--lora", type=int, metavar="RANK", help="train adapters of this rank, and freeze the model")
     add("--lora-alpha", type=float, metavar="X", help="by default twice the rank")
-    add("--lora-targets", type=lambda text: text.split(","), metavar="NAMES", help="by default every linear layer")
+    add("--lora-targets", type=lambda text: text.split(","), metavar="NAMES", help="or all-linear; by default PEFT's")
     add("--key", type=key_and_column, action="append", dest="keys", metavar="KEY=COLUMN", help="as in text=review")
     add("--encoding", metavar="NAME", help="of text files that are not UTF-8")
     add("--delimiter", metavar="CHAR", help="of CSV files; by default the header's comma, semicolon or tab")

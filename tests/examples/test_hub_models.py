@@ -57,7 +57,7 @@ def test_lora_on_a_chat_model():
     first, second = sorted(Path("run/checkpoints").glob("step-*"))
     written = sum(file.stat().st_size for file in second.iterdir() if file.stat().st_nlink == 1)
     print(f"PEFT's loss differs by {loss - after['loss']:.1e}; the second checkpoint wrote {written} bytes; {answer!r}")
-    assert re.search(r"\w+", answer) and (first / "shard-00000.h5").samefile(second / "shard-00000.h5")
+    assert re.search(r"\w+", answer) and written < 0.05 * (first / "shard-00000.h5").stat().st_size
 
 
 def test_distilbert_finds_spam():

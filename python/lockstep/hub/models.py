@@ -175,14 +175,18 @@ def with_lora(
     layers = [name for name, each in model.named_modules() if is_linear(each) and each in body]
     layers = [name for name in layers if name not in new_modules]
     kinds = sorted({name.rpartition(".")[2] for name in layers})
-    for target in targets or ():
+    if targets is None:
+        targets = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.get(model.config.model_type, layers)
+    elif list(targets) == ["all-linear"]:
+        targets = layers
+    for target in targets:
         if not any(f".{name}".endswith(f".{target}") for name, _ in model.named_modules()):
             raise InputError(f"--lora-targets: the model has no module {target!r}. Choose from {listed(kinds)}.")
     settings = peft.LoraConfig(
         task_type=task.peft_task,
         r=rank,
         lora_alpha=int(alpha) if float(alpha).is_integer() else alpha,
-        target_modules=list(targets or layers),
+        target_modules=list(targets),
         modules_to_save=new_modules or None,
         fan_in_fan_out=any(type(each).__name__ == "Conv1D" for each in body),
     )

@@ -25,9 +25,7 @@ def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lora")
     save_model("llama", folder / "base", torch.bfloat16, dropout=0.1, hidden_size=512, intermediate_size=1024)
     rows = write_rows(folder / "a.jsonl", rows_for("chat", 20))
-    lockstep.prepare(
-        folder / "base", task="chat", train=rows, lora=1, lora_targets=["q_proj", "v_proj"], output=folder / "job"
-    )
+    lockstep.prepare(folder / "base", task="chat", train=rows, lora=1, output=folder / "job")
     return folder
 
 

@@ -46,7 +46,15 @@ def loaded(folder, task, **how):
 def test_five_updates_match_and_the_saved_model_loads(task, kind, lora):
     save_model(kind, "base", torch.bfloat16 if lora else torch.float32)
     write_rows("a.jsonl", rows_for(task))
-    lockstep.prepare("base", task=task, train="a.jsonl", valid="a.jsonl", lora=lora, output="made")
+    lockstep.prepare(
+        "base",
+        task=task,
+        train="a.jsonl",
+        valid="a.jsonl",
+        lora=lora,
+        lora_targets=["all-linear"] if kind == "llama" else None,
+        output="made",
+    )
     shutil.move("made", "job [moved]")
     for steps in (0, 5):
         run(f"--config 'job [moved]/config.yaml' {SAME_BATCHES} --max-steps {steps} --log-every 1 --output {steps}", 2)
