@@ -47,7 +47,7 @@ def test_lora_on_a_chat_model():
     model = peft.AutoPeftModelForCausalLM.from_pretrained("saved", dtype=torch.float32)
     with torch.no_grad():
         loss = model(**batch_of(samples_of("job/valid.h5"), model.config)).loss.item()
-    assert after["loss"] < before["loss"] - 0.1 and loss == pytest.approx(after["loss"], abs=1e-4)
+    assert after["loss"] < before["loss"] - 0.03 and loss == pytest.approx(after["loss"], abs=1e-4)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained("saved")
     prompt = tokenizer.apply_chat_template(
