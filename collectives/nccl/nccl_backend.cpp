@@ -10,7 +10,6 @@
 #include <nccl.h>
 
 #include <lockstep/collectives/common/backend.h>
-#include <lockstep/collectives/communicator.h>
 #include <lockstep/runtime/activity.h>
 #include <lockstep/runtime/log.h>
 #include <lockstep/runtime/streams.h>

@@ -1,5 +1,4 @@
 #include <lockstep/collectives/common/backend.h>
-#include <lockstep/collectives/communicator.h>
 
 namespace lockstep::detail {
 
