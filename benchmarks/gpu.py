@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -125,6 +126,7 @@ def main() -> None:
     args = parser.parse_args()
 
     print("workload,contender,milliseconds,tokens_per_second,flop_utilisation")
+    failures = []
     for name, case in cases(args).items():
         times: dict[str, list[float]] = {each: [] for each in args.contenders}
         timers = {
@@ -132,8 +134,14 @@ def main() -> None:
             for each in args.contenders
         }
         for index in range(args.rounds):
-            for each in in_turn(args.contenders, index):
-                times[each].append(timers[each]())
+            for each in [each for each in in_turn(args.contenders, index) if each in times]:
+                try:
+                    times[each].append(timers[each]())
+                except Exception:  # The host is had for minutes, so the others go on.
+                    traceback.print_exc()
+                    failures.append(f"{each} on {name}")
+                    del times[each]
+                    continue
                 print(f"{name} {each} round {index + 1}: {1e3 * times[each][-1]:.4g} ms", file=sys.stderr, flush=True)
                 torch.cuda.empty_cache()
         # Six operations for each weight and token; positions are only looked up.
@@ -142,6 +150,8 @@ def main() -> None:
             rate = case.y[: case.batch].numel() / median(seconds)
             share = rate * (6 * weights + case.attention_flops) / (args.peak_tflops * 1e12)
             print(f"{name},{each},{1e3 * median(seconds):.4g},{rate:.0f},{share:.4g}", flush=True)
+    if failures:
+        sys.exit(f"these failed: {', '.join(failures)}")
 
 
 if __name__ == "__main__":
