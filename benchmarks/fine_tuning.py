@@ -19,7 +19,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from jobs import ENVIRONMENT, Job, in_turn, python_program
+from jobs import ENVIRONMENT, Job, in_turn, python_program, seconds_and_first_loss
 from text_workloads import TEXT_WORKLOADS, Rows, padded
 
 import lockstep
@@ -69,21 +69,17 @@ def run_train(name: str, folder: Path, args: argparse.Namespace, more: str = "",
         files = ["--model", f"{folder}/{name}.pt2", "--train", f"{folder}/{name}.h5", "--output", output]
         command = ["mpirun", "--oversubscribe", "-np", str(args.ranks), args.train, *files, *flags.split()]
         subprocess.run(command, env={**os.environ, **ENVIRONMENT, **environment}, check=True, stdout=subprocess.DEVNULL)
-        events = [json.loads(line) for line in Path(output, "progress.jsonl").read_text().splitlines()]
-        rates = [event["samples_per_second"] for event in events if event["event"] == "speed"]
-        return json.loads(Path(output, "summary.json").read_text()) | {
-            "seconds": sum(workload.batch * args.ranks / rate for rate in rates[1:]),
-            "loss": json.loads(Path(output, "metrics.jsonl").read_text().splitlines()[0])["loss"],
-        }
+        seconds, loss = seconds_and_first_loss(Path(output), workload.batch * args.ranks)
+        return json.loads(Path(output, "summary.json").read_text()) | {"seconds": seconds, "loss": loss}
 
 
 def compare(name: str, folder: Path, args: argparse.Namespace) -> None:
-    for first in range(0, max(len(args.rivals), 1), RIVALS_AT_A_TIME):
-        take_turns(args.rivals[first : first + RIVALS_AT_A_TIME], name, folder, args)
-
-
-def take_turns(rivals: list[str], name: str, folder: Path, args: argparse.Namespace) -> None:
     rows, flops = prepare(name, folder, args.data)
+    for first in range(0, max(len(args.rivals), 1), RIVALS_AT_A_TIME):
+        take_turns(args.rivals[first : first + RIVALS_AT_A_TIME], name, rows, flops, folder, args)
+
+
+def take_turns(rivals: list[str], name: str, rows: Rows, flops: float, folder: Path, args: argparse.Namespace) -> None:
     size = TEXT_WORKLOADS[name].batch * args.ranks
     own_tokens = sum(len(row["input_ids"]) for row in rows[size : size * (args.updates + 1)])
     order, speeds, first_losses = f"{name}:{args.updates}:{args.precision}", defaultdict(list), dict[str, float]()

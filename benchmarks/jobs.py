@@ -4,6 +4,7 @@ Each rank reads orders, one word a line, from its own pipe in a folder. For each
 numbers.
 """
 
+import json
 import os
 import re
 import socket
@@ -87,6 +88,14 @@ class Job:
         for pipe in self.pipes:
             os.close(pipe)
         self.process.communicate(timeout=60)
+
+
+def seconds_and_first_loss(run: Path, global_batch: int) -> tuple[float, float]:
+    """Of a run of `train` with `--log-every 1`. Its first update warms up, and is not timed."""
+    events = [json.loads(line) for line in (run / "progress.jsonl").read_text().splitlines()]
+    rates = [event["samples_per_second"] for event in events if event["event"] == "speed"]
+    loss = json.loads((run / "metrics.jsonl").read_text().splitlines()[0])["loss"]
+    return sum(global_batch / rate for rate in rates[1:]), loss
 
 
 def megabytes_of_ranks(launcher: int, kind: str) -> list[float]:

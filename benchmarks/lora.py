@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 import h5py
-from jobs import ALLOCATOR, ENVIRONMENT, free_port, in_turn, megabytes_of_ranks, python_program
+from jobs import ALLOCATOR, ENVIRONMENT, free_port, in_turn, megabytes_of_ranks, python_program, seconds_and_first_loss
 
 import lockstep
 
@@ -58,10 +58,7 @@ def measure(contender: str, job: Path, args: argparse.Namespace, keep_freed: boo
             --precision {args.precision} --max-steps {args.updates + 1} --log-every 1 --save-weights trained"""
         files = ["--model", f"{job}/model.pt2", "--train", f"{job}/train.h5", "--output", output]
         memory = peak_megabytes([args.train, *files, *flags.split()], args.ranks, environment)
-        events = [json.loads(line) for line in Path(output, "progress.jsonl").read_text().splitlines()]
-        rates = [event["samples_per_second"] for event in events if event["event"] == "speed"]
-        loss = json.loads(Path(output, "metrics.jsonl").read_text().splitlines()[0])["loss"]
-        return sum(args.batch * args.ranks / rate for rate in rates[1:]), loss, memory
+        return *seconds_and_first_loss(Path(output), args.batch * args.ranks), memory
 
 
 def compare(job: Path, args: argparse.Namespace) -> None:
