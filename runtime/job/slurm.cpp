@@ -10,6 +10,7 @@
 
 #include <lockstep/runtime/job/slurm.h>
 #include <lockstep/runtime/log.h>
+#include <lockstep/runtime/mpi/launcher.h>
 #include <lockstep/runtime/option_names.h>
 #include <lockstep/runtime/text.h>
 
@@ -71,10 +72,7 @@ std::optional<double> ask_slurm_for_seconds_left(double patience_seconds) {
 }
 
 int unconnected_srun_tasks() {
-  for (const char* connection : {"PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"}) {
-    if (std::getenv(connection) != nullptr) return 0;
-  }
-  return static_cast<int>(number_in("SLURM_STEP_NUM_TASKS").value_or(0));
+  return has_launcher() ? 0 : static_cast<int>(number_in("SLURM_STEP_NUM_TASKS").value_or(0));
 }
 
 int pmi_tasks() { return static_cast<int>(number_in("PMI_SIZE").value_or(0)); }

@@ -1,5 +1,8 @@
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 #include <thread>
@@ -10,6 +13,11 @@
 #include <lockstep/runtime/text.h>
 
 namespace lockstep::detail {
+
+bool has_launcher() {
+  return std::ranges::any_of(std::array{"PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
 
 // libproc2 does this walk in about as many lines, and would load seven more libraries into every rank.
 int find_mpirun() {

@@ -3,6 +3,9 @@
 // The processes of Open MPI that started this rank.
 namespace lockstep::detail {
 
+/// Whether a launcher has told this process how to find the other ranks.
+bool has_launcher();
+
 /// The id of the mpirun among this process's ancestors; 0 if it is on another host, or there is none.
 int find_mpirun();
 

@@ -11,6 +11,7 @@
 #include <lockstep/runtime/activity.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/mpi.h>
+#include <lockstep/runtime/mpi/launcher.h>
 
 namespace lockstep::detail {
 namespace {
@@ -59,8 +60,12 @@ void start_mpi() {
   if (mpi_running()) {
     check(MPI_Query_thread(&level), "MPI_Query_thread");
   } else {
-    // Started without mpirun, Open MPI 4 would launch a daemon that one rank has no use for.
-    setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    if (!has_launcher()) {
+      // Open MPI 4 would start a daemon that one rank has no use for. Without it, all such ranks on a host would have
+      // one session folder, and each that ends would remove it from under those that are starting.
+      setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+      setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
+    }
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
   }
   if (level < MPI_THREAD_MULTIPLE) {

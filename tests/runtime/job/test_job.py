@@ -13,6 +13,12 @@ def test_one_ranks_exception_ends_the_job(place, env):
     assert f"error: rank 1 on {socket.gethostname()}: broken {place}" in output
 
 
+def test_a_rank_with_no_launcher_needs_no_session_folder():
+    # Runs that start side by side would remove each other's.
+    run("--max-steps 1 --output out", env={"OMPI_MCA_orte_tmpdir_base": "/proc/no-such-folder"})
+    assert summary("out")["steps"] == 1
+
+
 def test_a_bound_rank_keeps_to_its_core_and_says_so():
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("it needs two cores")
