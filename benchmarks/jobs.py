@@ -108,6 +108,19 @@ def megabytes_of_ranks(launcher: int, kind: str) -> list[float]:
     return [sum(map(int, re.findall(rf"^{kind}: +(\d+)", report, re.MULTILINE))) / 1024 for report in reports]
 
 
+def peak_megabytes(command: list[str], ranks: int, environment: dict[str, str]) -> float:
+    """Runs a job to its end, and gives the most that its ranks' PSS added up to."""
+    launcher = ["mpirun", "--oversubscribe", "-np", str(ranks), *command]
+    peak = 0.0
+    with subprocess.Popen(launcher, env=os.environ | environment, stdout=subprocess.DEVNULL) as job:
+        while job.poll() is None:
+            peak = max(peak, sum(megabytes_of_ranks(job.pid, "Pss")))
+            time.sleep(0.5)
+    if job.returncode:
+        sys.exit(f"this failed: {' '.join(launcher)}")
+    return peak
+
+
 def bytes_sent() -> int:
     """By this node, on the link that Gloo is told to use."""
     rows = (line.replace(":", " ").split() for line in Path("/proc/net/dev").read_text().splitlines())

@@ -6,18 +6,15 @@ Both get the same batches of a job from `lockstep prepare`. Memory is the peak o
 import argparse
 import json
 import math
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
 import h5py
-from jobs import ALLOCATOR, ENVIRONMENT, free_port, in_turn, megabytes_of_ranks, python_program, seconds_and_first_loss
+from jobs import ALLOCATOR, ENVIRONMENT, free_port, in_turn, peak_megabytes, python_program, seconds_and_first_loss
 
 import lockstep
 
@@ -30,18 +27,6 @@ def prepare(job: Path, data: Path) -> None:
     rows = job.with_suffix(".jsonl")
     rows.write_text("".join(json.dumps({"prompt": a, "completion": b}) + "\n" for a, b in pairwise(speeches)))
     lockstep.prepare(MODEL, task="chat", train=rows, valid=rows, lora=8, max_length=256, output=job)
-
-
-def peak_megabytes(command: list[str], ranks: int, environment: dict[str, str]) -> float:
-    launcher = ["mpirun", "--oversubscribe", "-np", str(ranks), *command]
-    peak = 0.0
-    with subprocess.Popen(launcher, env=os.environ | environment, stdout=subprocess.DEVNULL) as job:
-        while job.poll() is None:
-            peak = max(peak, sum(megabytes_of_ranks(job.pid, "Pss")))
-            time.sleep(0.5)
-    if job.returncode:
-        sys.exit(f"this failed: {' '.join(launcher)}")
-    return peak
 
 
 def measure(contender: str, job: Path, args: argparse.Namespace, keep_freed: bool) -> tuple[float, float, float]:

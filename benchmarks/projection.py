@@ -7,6 +7,9 @@ Each node sends (nodes - 1) / nodes of the gradient, and then as much of the wei
 can hide behind backward, and all of the second but one bucket's pass behind the optimizer. Efficiency is the share of
 an update that is left to compute. It assumes a network that does not block, ranks that keep the same pace, and spare
 cycles for sending.
+
+With `--sharding full`, every pass gathers the weights twice and reduces the gradient, a block ahead of their use. With
+`node`, that stays within the node, and the gradient then crosses the link both ways with nothing to hide behind.
 """
 
 import argparse
@@ -41,19 +44,30 @@ def costs(work: Work, ranks: int, args: argparse.Namespace) -> dict[str, float]:
     nodes = math.ceil(ranks / local)
     buckets = math.ceil(work.bytes / (args.bucket_mb * 2**20))
     on_link = work.bytes * (nodes - 1) / nodes / (args.gbit * 1e9 / 8 * args.payload)
-    optimizer = work.optimizer / ranks
+    optimizer = work.optimizer / (local if args.sharding == "node" else ranks)
     gradients = on_link * args.wire_share
     exposed_gradients = max(gradients / buckets, gradients - work.backward / args.accumulate * (1 - 1 / buckets))
     exposed_weights = max(on_link / buckets, on_link - optimizer * (1 - 1 / buckets))
     # For each bucket, both ways, a rank has a message to and from every other node; then the allreduce has its rounds.
     messages = 2 * buckets * (nodes - 1) * args.message_us
     rounds = 2 * math.log2(ranks) + 2 * buckets if nodes > 1 else 0
+    # A node reads the gradient of each of its ranks once.
+    in_memory = (local > 1) * local * work.bytes
+    if args.sharding != "optimizer":
+        # In each pass a rank also copies its gradient, and the node copies the weights twice.
+        in_memory = args.accumulate * (in_memory + (local + 2) * work.bytes)
+        exposed_gradients, exposed_weights = gradients, on_link
+    if args.sharding == "full":
+        in_forward, in_backward = args.accumulate * on_link, args.accumulate * (on_link + gradients)
+        exposed_weights = max(in_forward / buckets, in_forward - work.forward)
+        exposed_gradients = max(in_backward / buckets, in_backward - work.backward)
+        messages *= 1.5 * args.accumulate
+        rounds += 2 * buckets * args.accumulate * math.log2(ranks) * (nodes > 1)
     return {
         "compute": work.forward + work.backward + optimizer,
         "the link's bandwidth": exposed_gradients + exposed_weights,
         "latency": (messages + rounds * args.latency_us) / 1e6,
-        # A node reads the gradient of each of its ranks once.
-        "the node's memory bandwidth": (local > 1) * local * work.bytes / (args.memory_gb * 1e9),
+        "the node's memory bandwidth": in_memory / (args.memory_gb * 1e9),
     }
 
 
@@ -68,6 +82,7 @@ def main() -> None:
     parser.add_argument("--message-us", type=float, default=2, help="what a rank spends on sending and receiving one")
     parser.add_argument("--memory-gb", type=float, default=200, help="what a node can read, in GB/s")
     parser.add_argument("--accumulate", type=int, default=1, help="as in the run; only the last backward pass overlaps")
+    parser.add_argument("--sharding", choices=["optimizer", "full", "node"], default="optimizer")
     parser.add_argument("--bucket-mb", type=float, default=8)
     parser.add_argument(
         "--bf16", dest="wire_share", action="store_const", const=0.5, default=1.0, help="as --wire bf16"

@@ -16,22 +16,26 @@ struct Operation;
 std::string nccl_version();
 }  // namespace detail
 
-/// Moves tensors between all ranks. Every call, the constructor included, is collective: all ranks make it in the
-/// same order with the same sizes, or get an error that says how they differ. Every rank gets the same bits.
+/// Which ranks a communicator joins: all, those of this node, or those that have this rank's place on their nodes.
+enum class Group : uint8_t { all, node, across_nodes };
+
+/// Moves tensors between the ranks of a group. Every call, the constructor included, is collective: all ranks make it
+/// in the same order with the same sizes, or get an error that says how they differ. Every rank gets the same bits.
 ///
 /// Tensors must be contiguous and on the communicator's device. One thread at a time may use a communicator.
 class Communicator {
  public:
   /// For tensors on the world's device: over NCCL on GPUs, and over the world's transport on CPUs.
-  explicit Communicator(World& world);
+  explicit Communicator(World& world, Group group = Group::all);
   /// For CPU tensors.
-  Communicator(World& world, Transport transport);
+  Communicator(World& world, Transport transport, Group group = Group::all);
   ~Communicator();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  int rank() const { return world_.rank(); }
-  int size() const { return world_.size(); }
+  /// Within the group.
+  int rank() const { return rank_; }
+  int size() const { return size_; }
   c10::Device device() const { return device_; }
   /// "mpi", "shared-memory", both as "shared-memory+mpi", "nccl", or for one GPU "none".
   std::string_view backend() const;
@@ -53,13 +57,17 @@ class Communicator {
   /// To save a round trip, these two trust the ranks to pass the same range.
   void start_reduce_scatter(const at::Tensor& range, Wire wire = Wire::exact);
   void start_all_gather(const at::Tensor& range);
+  /// Sends off what a back end has held back in the hope of more.
+  void flush_started();
   /// Completes all that was started. On a GPU it orders the current stream after them, and does not block.
   void finish_started();
   /// Waits for the device's current stream, and throws if NCCL fails meanwhile. Not collective.
   void synchronize();
 
  private:
+  detail::MpiComm join_group();
   void use_cpu_backend();
+  void use_messages(bool pools_nodes);
   void fall_back_to_messages(const std::string& reason);
   void check(const detail::Operation& operation) const;
   void run(const detail::Operation& operation);
@@ -69,6 +77,9 @@ class Communicator {
   World& world_;
   c10::Device device_;
   Transport transport_;
+  Group group_;
+  int rank_ = 0;
+  int size_ = 1;
   std::shared_ptr<detail::Backend> backend_;
   bool started_ = false;
 };

@@ -21,6 +21,8 @@ struct CheckpointOptions {
   std::optional<int64_t> keep = 2;
   /// A shard holds whole tensors up to this size.
   int64_t shard_bytes = int64_t{1} << 30;
+  /// A save takes no copy of weights and moments, and returns only once it is on the disk.
+  bool blocking = false;
 };
 
 /// An interim checkpoint does not count towards `keep`, and is removed once there is a newer one.

@@ -79,7 +79,8 @@ class RunFolder {
   void write_summary(const Summary& summary) const;
   /// `events` has those of each rank.
   void write_trace(const std::vector<std::string>& events) const;
-  void write_weights(const std::string& name, const NamedTensorFile& weights) const;
+  /// Returns the name of the file; or, past `shard_bytes`, of the index of its shards.
+  std::string write_weights(const std::string& name, const NamedTensorFile& weights, size_t shard_bytes) const;
   void write_predictions(const std::string& split, const TensorMap& tensors) const;
 
  private:

@@ -20,4 +20,9 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensorFile&
 /// The tensors are on the CPU. A damaged file is an InputError.
 NamedTensorFile read_safetensors(const std::filesystem::path& path);
 
+namespace detail {
+/// The same, but its tensors are left unread; see hollow_tensor.h.
+NamedTensorFile open_safetensors(const std::filesystem::path& path);
+}  // namespace detail
+
 }  // namespace lockstep

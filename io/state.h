@@ -46,7 +46,11 @@ class StateWriter {
   void put_part(const std::string& name, const Stateful& part) const;
 
  private:
+  enum class Copy : uint8_t { no, yes };
+
   void put_integer(const std::string& name, int64_t value);
+  void put_pieces(const std::string& name, at::IntArrayRef sizes, at::ScalarType type, const std::vector<Piece>& mine,
+                  Copy copies);
 
   detail::Snapshot* snapshot_;
   std::string prefix_;

@@ -43,7 +43,7 @@ struct Weights {
   TensorMap all() const;
   /// The names of the parameters that require no gradient, and are tied to none that does.
   std::set<std::string> frozen() const;
-  /// All of them passed through `convert`, with tied ones still tied.
+  /// All of them passed through `convert`, with tied ones still tied. Of a sharded one it gets this rank's piece.
   TensorMap mapped(const std::function<at::Tensor(const at::Tensor&)>& convert) const;
 };
 
@@ -85,5 +85,10 @@ LoadReport load_weights(World& world, const Weights& weights, const std::filesys
 /// The weights in a safetensors file, in the shards that an index lists, in a Hugging Face folder, or in the part
 /// `section` of a checkpoint or a run's newest one.
 NamedTensorFile read_weights(const std::filesystem::path& source, const std::string& section = "model");
+
+namespace detail {
+/// The same, but its tensors are left unread; see hollow_tensor.h.
+NamedTensorFile open_weights(const std::filesystem::path& source, const std::string& section = "model");
+}  // namespace detail
 
 }  // namespace lockstep

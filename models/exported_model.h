@@ -13,6 +13,7 @@ class Module;
 namespace lockstep {
 
 class World;
+struct ModelSize;
 
 /// Reads an archive without refusing what is unsupported. A damaged one is an InputError.
 ExportedFacts inspect_exported(const std::filesystem::path& archive);
@@ -25,9 +26,9 @@ class ExportedModel {
   explicit ExportedModel(const std::filesystem::path& archive, at::ScalarType type = at::kFloat,
                          const ExportedOptions& options = {});
 
-  /// With `share_frozen_weights`: each node's first rank reads them, into memory that the node's ranks share.
-  /// Collective.
-  void read_frozen_weights(World& world) const;
+  /// Reads those that are unread. A node's ranks have one copy of the frozen ones between them. Collective.
+  void read_weights(World& world) const;
+  bool has_unread_weights() const;
 
   /// It has the weights under their names in Python. Its mode, `train()` or `eval()`, chooses the graph.
   std::shared_ptr<torch::nn::Module> module() const;
@@ -37,6 +38,8 @@ class ExportedModel {
   TensorMap forward(const TensorMap& inputs, const ExportedRequest& request = {}) const;
   /// A line on each pass: where it applies to training that asks this much, or why it does not.
   std::vector<std::string> describe_passes(const ExportedRequest& request) const;
+  /// An estimate for training with such passes, if the free axes after the first are `length` long.
+  ModelSize size(const ExportedRequest& request, int64_t length) const;
   /// A pass that leaves no trace in weights, buffers or random numbers, in evaluation mode if that can be had.
   TensorMap try_out(const TensorMap& inputs) const;
   /// The same on disturbed weights, so that a layer that starts at zero hides nothing.

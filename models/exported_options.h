@@ -17,8 +17,9 @@ struct ExportedOptions {
   std::vector<std::string> passes = pass_names();
   /// Keeps only the input of each numbered module, such as a transformer's layer, and runs it again during backward.
   bool activation_checkpointing = false;
-  /// Leaves the frozen weights to ExportedModel::read_frozen_weights, which must then come before any pass.
-  bool share_frozen_weights = false;
+  /// The parameters take no memory until ExportedModel::read_weights or a Trainer reads them. With sharding, each rank
+  /// then reads only its slices.
+  bool leave_weights_unread = false;
 };
 
 /// What one forward pass may leave out, and what helps it to. All of it is optional.

@@ -55,6 +55,8 @@ struct Model {
   std::function<ModelOutput(const ModelRequest&)> forward;
   /// Whether it is known never to write to its weights in forward, so that a node's ranks can share them.
   bool leaves_weights_alone = false;
+  /// Why its weights cannot be sharded; empty if they can.
+  std::string obstacle_to_sharding = "it is neither exported nor the built-in transformer";
   /// Its loss scores each token against the label of the next, as a causal language model of Transformers does.
   bool shifts_labels = false;
   /// It has batch norm that is no module of LibTorch's.
@@ -65,9 +67,14 @@ struct Model {
 
 /// In numbers, not bytes.
 struct ModelSize {
+  /// Those that are trained.
   double parameters = 0;
   /// What a training pass holds for one sample of the longest length.
   double activations = 0;
+  double largest_parameter = 0;
+  double frozen_bytes = 0;
+  /// What `activations` would be if its blocks ran again in backward; 0 if they cannot, or already do.
+  double recomputed_activations = 0;
 };
 
 /// What the data asks of a model.
@@ -79,6 +86,8 @@ struct ModelShape {
   int64_t vocabulary = 0;
   Target target = Target::classes;
   Scaling target_scaling;
+  /// For sharding: a model that can, draws its initial weights only when a Trainer asks for them.
+  bool leave_weights_unread = false;
   /// Is given a model's size before any of it is allocated, and throws if that is too much.
   std::function<void(const ModelSize&)> require_room = require_room_for_weights;
 
@@ -89,6 +98,9 @@ struct ModelShape {
 
 /// What a built-in model asks of the data. An unknown name, or a target that it cannot learn, is an InputError.
 ModelNeeds needs_of_model(const std::string& name, Target target);
+
+/// That of a built-in model, which is not made.
+ModelSize size_of_model(const std::string& name, ModelOptions& options, ModelShape shape);
 
 /// A built-in model, with weights from LibTorch's global generator. docs/models.md lists them.
 Model make_model(const std::string& name, ModelOptions& options, const ModelShape& shape);

@@ -28,6 +28,7 @@ class SupervisedTask : public Task {
   Evaluation evaluation_step(const MicroBatch& micro) override;
   at::Tensor prediction_step(const MicroBatch& micro) override;
   bool has_batch_norm() const override { return model_.has_batch_norm || Task::has_batch_norm(); }
+  std::string obstacle_to_sharding() const override { return model_.obstacle_to_sharding; }
 
  protected:
   /// A `streamed_evaluation_step`, for tasks that take `evaluation_step` as it is.

@@ -27,6 +27,11 @@ class Wiring {
   /// What the passes do to a training step.
   std::vector<std::string> describe_passes() const;
 
+  /// An estimate for training on samples of that length.
+  ModelSize size(int64_t length) const { return exported_.size(training_request(), length); }
+  /// The most that the first input's second axis may have, if that is known.
+  std::optional<int64_t> longest() const { return main_.sizes.size() > 1 ? main_.sizes[1].most : 1; }
+
   bool has_scores() const { return scores_.has_value(); }
   /// The width of the scores, if that is fixed.
   std::optional<int64_t> outputs() const;
@@ -40,6 +45,7 @@ class Wiring {
  private:
   TensorMap inputs_of(const Batch& batch) const;
   ExportedRequest request_of(const ModelRequest& request) const;
+  ExportedRequest training_request() const;
   bool takes_task_labels() const;
   ModelOutput output_of(const TensorMap& outputs, int64_t samples) const;
   bool ignores_first_label() const;

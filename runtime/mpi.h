@@ -28,10 +28,12 @@ class MpiComm {
   MpiComm(MpiComm&&) noexcept;
   MpiComm& operator=(MpiComm&&) noexcept;
 
-  /// These three are collective.
+  /// These four are collective.
   static MpiComm world();
   MpiComm duplicate() const;
   MpiComm split_by_node() const;
+  /// The ranks that give the same `colour`, in their order.
+  MpiComm split(int colour) const;
 
   int rank() const { return rank_; }
   int size() const { return size_; }

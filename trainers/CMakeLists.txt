@@ -2,7 +2,8 @@ set(other_onednn kernels/onednn.cpp)
 if(LOCKSTEP_WITH_ONEDNN)
   set(other_onednn kernels/onednn_none.cpp)
 endif()
-lockstep_layer(FOLDERS kernels dispatch operators parameters buffers gradients optim metrics task reporting resume loop
+lockstep_layer(FOLDERS kernels dispatch operators parameters buffers gradients sharding optim metrics task reporting
+                       resume loop
                EXCEPT ${other_onednn})
 if(LOCKSTEP_WITH_ONEDNN)
   target_include_directories(lockstep_trainers SYSTEM PRIVATE ${oneDNN_INCLUDE_DIR})

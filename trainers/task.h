@@ -49,6 +49,9 @@ class Task : public Callback {
   /// Whether training takes statistics over a batch. By default, whether a module in training mode is named as one.
   virtual bool has_batch_norm() const;
 
+  /// Why its weights cannot be sharded; empty if they can.
+  virtual std::string obstacle_to_sharding() const { return "the task does not say where it reads its weights"; }
+
   const Modules& modules() const { return modules_; }
   /// Of all modules, as `<module>.<weight>`. Those of the module with no name keep their own names.
   Weights weights() const;

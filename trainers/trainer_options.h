@@ -89,6 +89,13 @@ struct OutputOptions {
   std::function<std::string(const std::filesystem::path&)> resume_command;
 };
 
+/// What a rank holds only a slice of: the optimizer's state; or also the weights and their gradients, split among all
+/// ranks or among those of each node.
+enum class Sharding : uint8_t { optimizer, full, node };
+
+/// Sharded weights are gathered in blocks of this size, unless OptimizerOptions::bucket_bytes gives another.
+constexpr int64_t usual_block_bytes(bool on_gpu) { return int64_t{on_gpu ? 128 : 8} << 20; }
+
 struct TrainerOptions {
   int64_t epochs = 1;
   /// Wins over `epochs`.
@@ -100,6 +107,8 @@ struct TrainerOptions {
   std::map<std::string, OptimizerOptions> optimizers;
   /// For all optimizers, and for evaluation.
   Precision precision = Precision::fp32;
+  /// `full` and `node` are for exported models and the built-in transformer, which then run only within the Trainer.
+  Sharding sharding = Sharding::optimizer;
   /// It is on unasked if the task has batch norm and the loader has a global batch but no batch size.
   bool sync_batch_norm = false;
   /// Promises that no forward pass and no hook writes to a frozen parameter. Those are then not copied for the best

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include <lockstep/cli/commands/inspect.h>
+#include <lockstep/cli/commands/memory_report.h>
 #include <lockstep/cli/options/arguments.h>
 #include <lockstep/cli/options/config_file.h>
 #include <lockstep/cli/options/data_options.h>
+#include <lockstep/cli/options/training_options.h>
 #include <lockstep/cli/setup/model_choice.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/io/inspection.h>
@@ -33,14 +35,14 @@ void list_checkpoints(const World& world, const std::filesystem::path& path) {
 }
 
 void list_weights(const World& world, const std::filesystem::path& path) {
-  const NamedTensorFile file = read_safetensors(path);
+  const NamedTensorFile file = detail::open_weights(path);
   world.print(printable(path.string()), ": safetensors, ", counted(std::ssize(file.tensors), "tensor"));
   for (const auto& [name, values] : file.tensors)
     world.print("  ", printable(name), "  ", values.scalar_type(), ' ', values.sizes());
   for (const auto& [key, value] : file.metadata) world.print("  metadata ", quote(key), ": ", quote(value));
 }
 
-void list_exported(const World& world, const std::filesystem::path& path) {
+void list_exported(const World& world, const std::filesystem::path& path, Options& options) {
   const ExportedFacts facts = inspect_exported(path);
   world.print(printable(path.string()), ": an exported model (", facts.versions, ") with ",
               counted(facts.parameters, "parameter"));
@@ -59,14 +61,23 @@ void list_exported(const World& world, const std::filesystem::path& path) {
   for (const std::string& problem : facts.unsupported) world.print("  unsupported: ", problem);
   if (!facts.unsupported.empty())
     throw InputError(quote(path.string()), " cannot be run, for what is listed as unsupported.");
-  const ExportedModel model(path);
-  std::vector<std::string> passes;
+  const ExportedModel model(
+      path, storage_type(chosen_precision(options)),
+      {.activation_checkpointing = options.flag("activation-checkpointing"), .leave_weights_unread = true});
+  std::optional<Wiring> wiring;
   try {
-    passes = Wiring(model, Target::classes).describe_passes();
+    wiring.emplace(model, Target::classes);
   } catch (const InputError&) {  // A program of one's own can still run it, for all its outputs.
-    passes = model.describe_passes({});
+    wiring.reset();
   }
-  for (const std::string& line : passes) world.print("  pass ", line);
+  for (const std::string& line : wiring ? wiring->describe_passes() : model.describe_passes({}))
+    world.print("  pass ", line);
+  constexpr int64_t usual_length = 512;
+  const int64_t length = options.optional_integer("max-length")
+                             .value_or(std::min(usual_length, wiring ? wiring->longest().value_or(usual_length) : 1));
+  world.print(join(memory_report(options, task_kind(options), wiring ? wiring->size(length) : model.size({}, length),
+                                 length, !facts.writes_parameters && !facts.writes_buffers),
+                   "\n"));
 }
 
 void export_weights(const World& world, const std::filesystem::path& source, const std::string& part,
@@ -75,13 +86,14 @@ void export_weights(const World& world, const std::filesystem::path& source, con
     throw InputError("--export takes the weights of a checkpoint, and ", quote(source.string()), " is none.");
   if (std::filesystem::exists(target))
     throw InputError(quote(target.string()), " exists already. Remove it, or --export to another name.");
-  const NamedTensorFile weights = read_weights(source, part == "best" ? "best/model" : part);
+  const NamedTensorFile weights = detail::open_weights(source, part == "best" ? "best/model" : part);
   write_safetensors(target, weights);
   world.print("Wrote ", counted(std::ssize(weights.tensors), "tensor"), " to ", quote(target.string()), ".");
 }
 
 // A safetensors file of samples has an `x`, or flags that say what it has.
 bool holds_weights(const std::filesystem::path& path, bool has_flags) {
+  if (path.string().ends_with(".safetensors.index.json")) return true;
   const std::optional<std::vector<std::string>> names = safetensors_names(path);
   const auto is_input = [](const std::string& name) { return lowercase(name) == "x" || name == "input_ids"; };
   return names && !has_flags && std::ranges::none_of(*names, is_input);
@@ -104,16 +116,29 @@ void inspect_data(std::vector<std::string> words) {
   world.print(on_main(world, [&] { return join(describe_fields(how), "\n"); }));
   world.print("\nWith --task ", options.text("task"), " and --model ", printable(options.text("model")), ":");
   try {
-    model.load(world);
+    model.load(world, Sharding::full);  // That leaves the weights unread.
     model.ask_of(how);
     const Data data = load_data(world, how);
     const Preprocessing& learnt = data.preprocessing;
     world.print("  ", describe_data(data, kind), "\n  inputs: ", shortened(learnt.inputs));
     if (!learnt.class_names.empty()) world.print("  classes: ", shortened(learnt.class_names));
     if (!learnt.vocabulary.empty()) world.print("  vocabulary: ", shortened(learnt.vocabulary));
+    if (options.given("ranks")) {
+      const int64_t length = learnt.max_length > 0 ? learnt.sample_shape.front() : 1;
+      world.print(join(memory_report(options, kind, model.size(learnt), length, model.can_be_sharded()), "\n"));
+    }
   } catch (const InputError& error) {
     world.print("  training would stop: ", error.what());
   }
+}
+
+void inspect_archive(std::vector<std::string> words) {
+  const std::filesystem::path path = words.front();
+  words.insert(words.begin(), "--model");
+  Options options = read_options(words);
+  World world({.device = DeviceChoice::cpu});
+  const SlowPhase phase("inspecting");
+  on_main(world, [&] { list_exported(world, path, options); });
 }
 
 }  // namespace
@@ -124,9 +149,8 @@ void inspect(const std::vector<std::string>& words) {
   const std::filesystem::path path = words.front();
   const bool exports = std::ranges::any_of(
       words, [](const std::string& word) { return word.starts_with("--export") || word.starts_with("--part"); });
-  if (!exports && !std::filesystem::is_directory(path) && !names_archive(path.string()) &&
-      !holds_weights(path, words.size() > 1)) {
-    inspect_data(words);
+  if (!exports && !std::filesystem::is_directory(path) && !holds_weights(path, words.size() > 1)) {
+    names_archive(path.string()) ? inspect_archive(words) : inspect_data(words);
     return;
   }
   std::map<std::string, std::string> flags =
@@ -142,8 +166,6 @@ void inspect(const std::vector<std::string>& words) {
       export_weights(world, path, flags.at("part"), flags.at("export"));
     } else if (std::filesystem::is_directory(path)) {
       list_checkpoints(world, path);
-    } else if (names_archive(path.string())) {
-      list_exported(world, path);
     } else {
       list_weights(world, path);
     }

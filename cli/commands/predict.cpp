@@ -44,16 +44,17 @@ Run find_run(const fs::path& path) {
   }
   std::erase_if(run.settings, [](const auto& entry) {
     return entry.first != "model" && entry.first != "model-option" && entry.first != "task" &&
-           entry.first != "precision" && entry.first != "passes";
+           entry.first != "precision" && entry.first != "passes" && entry.first != "sharding";
   });
   return run;
 }
 
 GivenOptions typed_options(std::vector<std::string> words) {
-  constexpr std::array<std::string_view, 24> allowed{
-      "passes",     "encoding", "quotes",  "max-length", "pad-token", "test",          "output",    "top",
-      "input",      "missing",  "format",  "delimiter",  "decimal",   "header",        "in-memory", "precision",
-      "batch-size", "device",   "devices", "threads",    "backend",   "stall-timeout", "log-level", "model"};
+  constexpr std::array<std::string_view, 25> allowed{
+      "passes",        "encoding",  "quotes",     "max-length", "pad-token", "test",    "output",
+      "top",           "input",     "missing",    "format",     "delimiter", "decimal", "header",
+      "in-memory",     "precision", "batch-size", "device",     "devices",   "threads", "backend",
+      "stall-timeout", "log-level", "model",      "sharding"};
   words.front() = "--test";
   GivenOptions typed = parse_arguments(words);
   for (const auto& [name, values] : typed) {
@@ -131,6 +132,8 @@ class PredictionTask final : public Task {
     return only_what_is_written(file_, target_, learnt_, results);
   }
 
+  std::string obstacle_to_sharding() const override { return task_->obstacle_to_sharding(); }
+
   /// On rank 0, which has had a batch in any case. Collective.
   TensorMap more_outputs(World& world) {
     std::vector<std::string> names;
@@ -169,7 +172,8 @@ void predict(const std::vector<std::string>& words) {
       kind.target == Target::next_token || kind.target == Target::next_item ? options.integer("top") : 1;
   if (top < 1) options.refuse("top", "1 or more");
   const TrainerOptions trainer_choices{.loader = {.batch_size = options.optional_integer("batch-size")},
-                                       .precision = chosen_precision(options)};
+                                       .precision = chosen_precision(options),
+                                       .sharding = chosen_sharding(options)};
   const WorldOptions world_choices = world_options(options);
   const Level level = console_level(options);
   options.refuse_unused();
@@ -177,7 +181,7 @@ void predict(const std::vector<std::string>& words) {
   World world(world_choices);
   set_console_level(world.is_main() ? level : Level::error);
   on_main(world, [&] { require_room(output); });
-  model_choice.load(world);
+  model_choice.load(world, trainer_choices.sharding);
   const Settings metadata = saved_metadata(world, run.weights);
   require_own_graph(world, run, metadata, model_choice, typed.contains("model") || typed.contains("precision"));
   Preprocessing& learnt =

@@ -47,7 +47,8 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
     output.identity[concat("--", key)] = output.settings.at(key);
   output.job_settings = {"encoding", "unchecked-model", "backend",   "bucket-size", "device",
                          "devices",  "in-memory",       "log-level", "prefetch",    "stall-timeout",
-                         "threads",  "time-limit",      "trace",     "passes",      "activation-checkpointing"};
+                         "threads",  "time-limit",      "trace",     "passes",      "activation-checkpointing",
+                         "sharding"};
   output.identity["--model"] = model.identity();
   if (output.settings.at("reproducible") == "true")
     output.identity["--threads, with --reproducible"] = output.settings.at("threads");
@@ -126,7 +127,7 @@ void train(Options options, const std::string& program, const std::vector<std::s
     throw InputError("--tf32 is for GPUs, and this job runs on CPUs. Drop it.");
   allow_tf32(chosen.tf32);
   set_console_level(world.is_main() ? chosen.level : Level::error);  // Every node reads the data, and would warn alike.
-  chosen.model.load(world);
+  chosen.model.load(world, chosen.trainer);
   InheritedRun inherited(world, chosen.initial_weights, chosen.trainer.output);
   if (!chosen.initial_weights.source.empty() && !chosen.model.job().empty())
     on_main(world, [&] { require_same_meaning(chosen.initial_weights.source, options.text("model")); });
@@ -138,7 +139,7 @@ void train(Options options, const std::string& program, const std::vector<std::s
 
   // Model
   const std::unique_ptr<Task> task = build_task(world, chosen, data);
-  if (!inherited.resumes()) chosen.model.refuse_doubtful(data, chosen.trainer);
+  if (!inherited.resumes()) chosen.model.refuse_doubtful(world, data, chosen.trainer);
 
   // Loop
   chosen.trainer.evaluation.write_predictions =

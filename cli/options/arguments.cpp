@@ -114,7 +114,8 @@ std::string help_text() {
       "       mpirun -np N train predict RUN FILE... --output FILE.csv|FILE.h5 [options]\n"
       "       train report RUN... [--output FILE.html]    draw live or finished runs on one page\n"
       "       train inspect FILE [options]    show how a data file will be read\n"
-      "       train inspect PATH [--export FILE [--part NAME]]    list a checkpoint, weights or a model\n"
+      "       train inspect PATH [--export FILE [--part NAME]]    list a checkpoint or weights\n"
+      "       train inspect MODEL.pt2 [--ranks N] [options]    list a model, and estimate a rank's memory\n"
       "\nWith no options it trains on the built-in handwritten digits. Defaults are in brackets.\n",
       describe_options());
 }

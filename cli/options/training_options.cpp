@@ -199,6 +199,11 @@ Precision chosen_precision(Options& options) {
       {{"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp16", Precision::fp16}, {"fp64", Precision::fp64}});
 }
 
+Sharding chosen_sharding(Options& options) {
+  return options.choice<Sharding>(
+      "sharding", {{"optimizer", Sharding::optimizer}, {"full", Sharding::full}, {"node", Sharding::node}});
+}
+
 Level console_level(Options& options) {
   return options.choice<Level>(
       "log-level",
@@ -226,6 +231,7 @@ TrainerOptions trainer_options(Options& options, const TaskKind& task) {
                  .prefetch = options.integer("prefetch")},
       .optimizer = optimizer_options(options, precision),
       .precision = precision,
+      .sharding = chosen_sharding(options),
       .sync_batch_norm = options.flag("sync-batch-norm"),
       .time_limit_seconds = options.given("time-limit") ? std::optional(options.duration("time-limit")) : std::nullopt,
       .metrics = evaluates ? metrics(options, task) : std::vector<Metric>(),

@@ -10,6 +10,7 @@ namespace lockstep::cli {
 WorldOptions world_options(Options& options);
 Level console_level(Options& options);
 Precision chosen_precision(Options& options);
+Sharding chosen_sharding(Options& options);
 ModelOptions::Values model_option_values(Options& options);
 TrainerOptions trainer_options(Options& options, const TaskKind& task);
 

@@ -4,43 +4,65 @@
 namespace lockstep::cli {
 namespace {
 
-// How many times a rank holds each parameter on its device.
-double copies_of_parameters(const World& world, const TrainerOptions& options) {
-  const OptimizerOptions& optimizer = options.optimizer;
-  if (!optimizer.freeze.empty()) return 1;
-  const bool is_adam = optimizer.algorithm == Algorithm::adam || optimizer.algorithm == Algorithm::adamw;
-  const double moments =
-      is_adam ? 2 : static_cast<double>(optimizer.algorithm != Algorithm::sgd || optimizer.momentum > 0);
-  const double sharded = moments + (optimizer.ema ? 1 : 0);
-  const bool saves_here = world.device().is_cpu() && options.output.checkpoint_every.unit != Every::Unit::never;
-  return 2 + ((sharded + (saves_here ? 1 + sharded : 0)) / world.size());
+bool fits(const ModelSize& size, const JobShape& job, double room) {
+  return MemoryEstimate(size, job).of_training() <= room;
+}
+
+// Sharding comes first, as it leaves the result as it is. Empty if nothing on these ranks will do.
+std::vector<std::string> flags_that_fit(const SizedModel& model, JobShape job, double room) {
+  std::vector<std::string> flags;
+  ModelSize size = model.size;
+  if (JobShape sharded = job; model.can_be_sharded && job.sharding != Sharding::full) {
+    sharded.sharding = Sharding::full;
+    if (MemoryEstimate(size, sharded).of_training() < MemoryEstimate(size, job).of_training()) {
+      job = sharded;
+      flags.emplace_back("--sharding full");
+    }
+  }
+  if (!fits(size, job, room) && !model.recompute_flag.empty()) {
+    size.activations = size.recomputed_activations;
+    flags.push_back(model.recompute_flag);
+  }
+  const int64_t asked = job.batch;
+  while (!fits(size, job, room) && job.batch > 1) job.batch /= 2;
+  if (job.batch < asked) flags.push_back(concat("--batch-size ", job.batch));
+  return fits(size, job, room) ? flags : std::vector<std::string>();
+}
+
+std::string remedy(const SizedModel& model, JobShape job, double room) {
+  constexpr int most_ranks = 1 << 14;
+  if (const std::vector<std::string> flags = flags_that_fit(model, job, room); !flags.empty())
+    return concat("It would fit with ", join(flags, " "), model.has_length ? ", or with a lower --max-length." : ".");
+  job.sharding = Sharding::full;
+  while (model.can_be_sharded && job.ranks < most_ranks && !fits(model.size, job, room))
+    job.ranks += job.ranks_per_node;
+  const bool more_would_do = model.can_be_sharded && fits(model.size, job, room);
+  return concat(more_would_do ? concat("It would fit with --sharding full on ",
+                                       counted(job.ranks / job.ranks_per_node, "such node"), ". Or choose")
+                              : "Choose",
+                " a smaller model, ", model.has_length ? "lower --max-length, " : "", "or mend the data.");
 }
 
 }  // namespace
 
-void require_room_to_train(const World& world, const ModelSize& size, const std::string& model, const Data& data,
-                           const TrainerOptions& options) {
-  const double room = device_memory(world);
-  const double bytes = options.precision == Precision::fp64 ? 8 : 4;
-  const std::string and_rank = concat(", and a rank has ", readable_bytes(room), ". It is ", model,
-                                      data.largest_rows.empty() ? "" : "; ", data.largest_rows, ". ");
-  const double for_parameters = bytes * size.parameters * copies_of_parameters(world, options);
-  if (for_parameters > room) {
-    throw InputError("the model's weights take ", readable_bytes(bytes * size.parameters), ", training them takes ",
-                     readable_bytes(for_parameters), and_rank, "Choose a smaller model, or mend the data.");
-  }
+JobShape job_shape(const World& world, const TrainerOptions& options) {
+  JobShape job(options, world.size(), world.local_size());
+  job.on_gpu = world.device().is_cuda();
+  return job;
+}
 
-  const LoaderOptions& loader = options.loader;
-  const int64_t asked =
-      loader.batch_size.value_or(loader.global_batch ? ((*loader.global_batch - 1) / world.size()) + 1 : 32);
-  const int64_t batch = std::min(asked, data.train->size());
-  const bool mixed = options.precision == Precision::bf16 || options.precision == Precision::fp16;
-  const double for_pass = (mixed ? 2 : bytes) * size.activations * static_cast<double>(batch);
-  if (for_parameters + for_pass > room) {
-    throw InputError("training on a micro-batch of ", counted(batch, "sample"), " takes ",
-                     readable_bytes(for_parameters + for_pass), and_rank, "Lower --batch-size",
-                     data.preprocessing.max_length > 0 ? " or --max-length" : "", ", or choose a smaller model.");
-  }
+void require_room_to_train(const World& world, const SizedModel& model, const JobShape& job) {
+  const double room = device_memory(world);
+  const MemoryEstimate needed(model.size, job);
+  if (needed.of_training() <= room) return;
+  const double weights = ((job.precision == Precision::fp64 ? 8 : 4) * model.size.parameters) + model.size.frozen_bytes;
+  const double without_pass = needed.of_training() - needed.activations;
+  throw InputError(without_pass > room ? concat("the model's weights take ", readable_bytes(weights),
+                                                ", training them takes ", readable_bytes(without_pass))
+                                       : concat("training on a micro-batch of ", counted(job.batch, "sample"),
+                                                " takes ", readable_bytes(needed.of_training())),
+                   ", and a rank has ", readable_bytes(room), ". It is ", model.description, ". ",
+                   remedy(model, job, room));
 }
 
 }  // namespace lockstep::cli

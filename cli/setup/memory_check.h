@@ -1,13 +1,22 @@
 #pragma once
 
-#include <lockstep/models/model.h>
-#include <lockstep/trainers/trainer_options.h>
+#include <lockstep/cli/setup/memory_estimate.h>
 
 namespace lockstep::cli {
 
-/// Refuses a job that cannot fit in memory, by a low estimate of what each rank needs. `model` says what decides the
-/// model's size.
-void require_room_to_train(const World& world, const ModelSize& size, const std::string& model, const Data& data,
-                           const TrainerOptions& options);
+struct SizedModel {
+  ModelSize size;
+  /// What decides its size.
+  std::string description;
+  bool can_be_sharded = false;
+  bool has_length = false;
+  /// The flag that has it run its blocks again in backward, if there is one to add.
+  std::string recompute_flag;
+};
+
+JobShape job_shape(const World& world, const TrainerOptions& options);
+
+/// Refuses a job that cannot fit in memory, and names the flags with which it would.
+void require_room_to_train(const World& world, const SizedModel& model, const JobShape& job);
 
 }  // namespace lockstep::cli

@@ -1,12 +1,26 @@
 #include <algorithm>
-#include <set>
 
 #include <lockstep/cli/options/training_options.h>
-#include <lockstep/cli/setup/memory_check.h>
 #include <lockstep/cli/setup/model_choice.h>
+#include <lockstep/collectives/ranks.h>
 #include <lockstep/models/tasks.h>
 
 namespace lockstep::cli {
+namespace {
+
+// Exported models skip padding, so it is not the longest sample that counts.
+int64_t usual_length(const Dataset& data) {
+  const int64_t count = std::min<int64_t>(data.size(), 8);
+  int64_t total = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Batch batch = data.batch({.rows = std::array{i * data.size() / count}});
+    total += batch.contains("mask") ? batch.at("mask").sum().item<int64_t>()
+                                    : (batch.at("x").dim() > 1 ? batch.at("x").size(1) : 1);
+  }
+  return total / count;
+}
+
+}  // namespace
 
 bool names_archive(const std::string& model) { return lowercase(model).ends_with(".pt2"); }
 
@@ -20,7 +34,7 @@ ModelChoice::ModelChoice(Options& options)
 void ModelChoice::open_archive(Options& options) {
   if (!given_.empty()) throw InputError("--model-option has no effect on an exported model. Drop it.");
   ExportedOptions how{.activation_checkpointing = options.flag("activation-checkpointing"),
-                      .share_frozen_weights = true};
+                      .leave_weights_unread = true};
   if (const std::string passes = options.text("passes"); passes != "all")
     how.passes = split(passes == "none" ? "" : passes);
   const ExportedFacts& facts =
@@ -38,9 +52,34 @@ void ModelChoice::open_archive(Options& options) {
     task_.default_metrics = "none";
 }
 
-void ModelChoice::load(World& world) {
+bool ModelChoice::can_be_sharded() const {
+  if (!exported_) return name_ == "transformer";
+  return !exported_->facts().writes_parameters && !exported_->facts().writes_buffers;
+}
+
+SizedModel ModelChoice::sized(const ModelSize& size, const std::string& details) const {
+  std::vector<std::string> words{concat("--model ", printable(name_))};
+  for (const auto& [key, value] : given_) words.push_back(printable(concat("--model-option ", key, '=', value)));
+  const char* recompute = exported_ ? "--activation-checkpointing" : "--model-option recompute=true";
+  return {.size = size,
+          .description = join(words, " ") + details,
+          .can_be_sharded = can_be_sharded(),
+          .recompute_flag = size.recomputed_activations > 0 ? recompute : ""};
+}
+
+void ModelChoice::load(World& world, const TrainerOptions& trainer) {
+  if (exported_) {
+    ModelSize size = exported_->size({}, 1);
+    size.activations = size.recomputed_activations = 0;
+    require_room_to_train(world, sized(size, ""), job_shape(world, trainer));
+  }
+  load(world, trainer.sharding);
+}
+
+void ModelChoice::load(World& world, Sharding sharding) {
+  is_sharded_ = sharding != Sharding::optimizer;
   if (!exported_) return;
-  exported_->read_frozen_weights(world);
+  if (!is_sharded_) exported_->read_weights(world);
   const SlowPhase phase("trying the model");
   wiring_.emplace(*exported_, task_.target);
 }
@@ -58,6 +97,7 @@ void ModelChoice::ask_of(DataOptions& data) {
 
 ModelShape ModelChoice::shape(const Preprocessing& learnt) const {
   ModelShape shape = ModelShape::of(learnt, task_.target);
+  shape.leave_weights_unread = is_sharded_;
   if (wiring_ && task_.target == Target::next_token) shape.outputs = wiring_->outputs().value_or(shape.outputs);
   return shape;
 }
@@ -74,24 +114,23 @@ Model ModelChoice::build(const Preprocessing& learnt) {
 Model ModelChoice::build(const World& world, const Data& data, const TrainerOptions& trainer) {
   ModelShape wanted = shape(data.preprocessing);
   wanted.require_room = [&](const ModelSize& size) {
-    std::vector<std::string> words{concat("--model ", printable(name_))};
-    for (const auto& [key, value] : given_) words.push_back(printable(concat("--model-option ", key, '=', value)));
-    require_room_to_train(world, size,
-                          concat(join(words, " "), " for samples of shape [", join(wanted.sample), "] and ",
-                                 counted(wanted.outputs, "output")),
-                          data, trainer);
+    SizedModel model =
+        sized(size, concat(" for samples of shape [", join(wanted.sample), "] and ", counted(wanted.outputs, "output"),
+                           data.largest_rows.empty() ? "" : "; ", data.largest_rows));
+    model.has_length = data.preprocessing.max_length > 0;
+    JobShape job = job_shape(world, trainer);
+    job.batch = std::min(job.batch, data.train->size());
+    job.validates = data.valid != nullptr;
+    require_room_to_train(world, model, job);
   };
   if (!wiring_) return make_model(name_, options_, wanted);
+  wanted.require_room(wiring_->size(usual_length(*data.train)));
+  return build(data.preprocessing);
+}
 
-  Model model = build(data.preprocessing);
-  ModelSize size{.activations = static_cast<double>(c10::multiply_integers(wanted.sample))};
-  std::set<const void*> seen;
-  for (const auto& [name, values] : make_task(model, task_.target)->weights().parameters) {
-    if (values.requires_grad() && seen.insert(values.const_data_ptr()).second)
-      size.parameters += static_cast<double>(values.numel());
-  }
-  wanted.require_room(size);
-  return model;
+ModelSize ModelChoice::size(const Preprocessing& learnt) {
+  if (wiring_) return wiring_->size(learnt.sample_shape.front());
+  return size_of_model(name_, options_, shape(learnt));
 }
 
 std::string ModelChoice::identity() const {
@@ -144,7 +183,7 @@ void ModelChoice::fit_to(World& world, const Data& data, const Task& task, Train
     world.print("The model had SyncBatchNorm, so --sync-batch-norm is on.");
 }
 
-void ModelChoice::refuse_doubtful(const Data& data, const TrainerOptions& trainer) const {
+void ModelChoice::refuse_doubtful(World& world, const Data& data, const TrainerOptions& trainer) const {
   if (!exported_ || !wiring_) return;
   const ExportedFacts& facts = exported_->facts();
   if (!facts.from_companion && !may_be_unchecked_) {
@@ -156,7 +195,8 @@ void ModelChoice::refuse_doubtful(const Data& data, const TrainerOptions& traine
   }
   if (!trainer.loader.global_batch || trainer.loader.batch_size) return;
   const SlowPhase phase("trying the model");
-  if (!facts.writes_buffers && !wiring_->mixes_samples(*data.train)) return;
+  if (!facts.writes_buffers && on_main(world, [&] { return wiring_->mixes_samples(*data.train) ? "yes" : ""; }).empty())
+    return;
   throw InputError(
       quote(name_),
       facts.writes_buffers ? " changes a buffer in forward" : " has a loss that is no mean over single samples",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lockstep/cli/options/task_kind.h>
+#include <lockstep/cli/setup/memory_check.h>
 #include <lockstep/models/wiring.h>
 #include <lockstep/trainers/task.h>
 #include <lockstep/trainers/trainer_options.h>
@@ -16,18 +17,24 @@ class ModelChoice {
   explicit ModelChoice(Options& options);
 
   const TaskKind& task() const { return task_; }
-  /// Reads the rest of an exported model. It must come before all that follows here. Collective.
-  void load(World& world);
+  /// Reads the weights of an exported model, unless they are to be sharded. It must come before all that follows here.
+  /// Collective.
+  void load(World& world, Sharding sharding);
+  /// The same, if there is room to train them.
+  void load(World& world, const TrainerOptions& trainer);
   void ask_of(DataOptions& data);
   /// With a job, it first makes sure that training fits in memory.
   Model build(const Preprocessing& learnt);
   Model build(const World& world, const Data& data, const TrainerOptions& trainer);
+  bool can_be_sharded() const;
+  /// Without making the model.
+  ModelSize size(const Preprocessing& learnt);
   ModelShape shape(const Preprocessing& learnt) const;
   /// Refuses, before training, what the model cannot do; and sets what it needs.
   void fit_to(World& world, const Data& data, const Task& task, TrainerOptions& trainer) const;
 
   /// Stops a new run where it would not train as the model does in Python, or as it does on another rank count.
-  void refuse_doubtful(const Data& data, const TrainerOptions& trainer) const;
+  void refuse_doubtful(World& world, const Data& data, const TrainerOptions& trainer) const;
 
   /// Empty for a built-in model.
   std::string graph_digest() const { return exported_ ? exported_->facts().graph_digest : ""; }
@@ -41,6 +48,7 @@ class ModelChoice {
 
  private:
   void open_archive(Options& options);
+  SizedModel sized(const ModelSize& size, const std::string& details) const;
   void require_batch_sizes(World& world, const Data& data, const TrainerOptions& trainer) const;
 
   std::string name_;
@@ -50,6 +58,7 @@ class ModelChoice {
   std::optional<ExportedModel> exported_;
   std::optional<Wiring> wiring_;
   bool may_be_unchecked_ = false;
+  bool is_sharded_ = false;
 };
 
 }  // namespace lockstep::cli

@@ -44,6 +44,7 @@ class Backend {
   /// Checks that the ranks agree on the operation, and carries it out.
   virtual void run(const Operation& operation) = 0;
   virtual void start(const Operation& operation) = 0;
+  virtual void flush_started() {}
   virtual void finish_started() = 0;
   virtual void synchronize() {}
   virtual at::Tensor allocate(int64_t elements, const at::TensorOptions& options, Copies /*copies*/) {

@@ -114,6 +114,8 @@ class NcclBackend final : public Backend {
     if (operation.collective != Collective::all_gather) launch();
   }
 
+  void flush_started() override { launch(); }
+
   // Once the current stream waits for ours, the allocator may reuse the tensors on it without further marks.
   void finish_started() override {
     launch();

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <lockstep/collectives/common/backend.h>
 #include <lockstep/collectives/common/reduce_kernel.h>
 #include <lockstep/collectives/communicator.h>
@@ -10,50 +12,57 @@ namespace lockstep {
 using detail::Collective;
 using detail::Operation;
 
-namespace {
-
-enum class Pools : uint8_t { ranks, nodes };
-
-std::shared_ptr<detail::Backend> messages(const World& world, Pools pools) {
-  detail::MpiComm all = world.all_ranks().duplicate();
-  return detail::make_mpi_backend(
-      {.all = std::move(all),
-       .node = pools == Pools::nodes ? std::optional(world.node_ranks().duplicate()) : std::nullopt,
-       .node_of_rank = world.node_of_rank()});
-}
-
-}  // namespace
-
-Communicator::Communicator(World& world)
-
-    : world_(world), device_(world.device()), transport_(world.options().transport) {
-  if (world.has_gpu()) {
-    backend_ = size() == 1 ? detail::make_single_gpu_backend(device_)
-                           : detail::make_nccl_backend(world.all_ranks().duplicate(), device_);
-  } else {
+Communicator::Communicator(World& world, Group group)
+    : world_(world), device_(world.device()), transport_(world.options().transport), group_(group) {
+  if (!world.has_gpu()) {
     use_cpu_backend();
+    return;
   }
+  detail::MpiComm ranks = join_group();
+  backend_ =
+      size() == 1 ? detail::make_single_gpu_backend(device_) : detail::make_nccl_backend(std::move(ranks), device_);
 }
 
-Communicator::Communicator(World& world, Transport transport)
-    : world_(world), device_(at::kCPU), transport_(transport) {
+Communicator::Communicator(World& world, Transport transport, Group group)
+    : world_(world), device_(at::kCPU), transport_(transport), group_(group) {
   use_cpu_backend();
 }
 
 Communicator::~Communicator() = default;
 
+detail::MpiComm Communicator::join_group() {
+  detail::MpiComm ranks = group_ == Group::across_nodes
+                              ? world_.all_ranks().split(world_.local_rank())
+                              : (group_ == Group::node ? world_.node_ranks() : world_.all_ranks()).duplicate();
+  rank_ = ranks.rank();
+  size_ = ranks.size();
+  return ranks;
+}
+
+void Communicator::use_messages(bool pools_nodes) {
+  detail::MpiComm ranks = join_group();
+  std::vector<int> node_of_rank =
+      group_ == Group::all ? world_.node_of_rank() : std::vector(static_cast<size_t>(size()), 0);
+  if (group_ == Group::across_nodes) std::iota(node_of_rank.begin(), node_of_rank.end(), 0);
+  backend_ =
+      detail::make_mpi_backend({.all = std::move(ranks),
+                                .node = pools_nodes ? std::optional(world_.node_ranks().duplicate()) : std::nullopt,
+                                .node_of_rank = std::move(node_of_rank)});
+}
+
 void Communicator::use_cpu_backend() {
   world_.require_possible(transport_);
-  if (transport_ == Transport::mpi || (transport_ == Transport::automatic && world_.nodes() == size())) {
-    backend_ = messages(world_, Pools::ranks);
+  const bool one_rank_a_node = group_ == Group::across_nodes || world_.nodes() == world_.size();
+  if (transport_ == Transport::mpi || (transport_ == Transport::automatic && one_rank_a_node)) {
+    use_messages(/*pools_nodes=*/false);
     return;
   }
-  if (world_.nodes() > 1) {
-    backend_ = messages(world_, Pools::nodes);
+  if (group_ == Group::all && world_.nodes() > 1) {
+    use_messages(/*pools_nodes=*/true);
     return;
   }
   try {
-    backend_ = detail::make_shared_memory_backend(world_.all_ranks().duplicate());
+    backend_ = detail::make_shared_memory_backend(join_group());
   } catch (const detail::NoSharedMemory& shortage) {
     fall_back_to_messages(shortage.what());
   }
@@ -67,7 +76,7 @@ void Communicator::fall_back_to_messages(const std::string& reason) {
   if (world_.is_main() && !told.test_and_set()) {
     log(Level::warning, concat(reason, ", so ranks will exchange MPI messages, which is slower. ", remedy, "."));
   }
-  backend_ = messages(world_, Pools::ranks);
+  use_messages(/*pools_nodes=*/false);
 }
 
 std::string_view Communicator::backend() const { return backend_->name(); }
@@ -167,6 +176,8 @@ void Communicator::start_reduce_scatter(const at::Tensor& range, Wire wire) {
 void Communicator::start_all_gather(const at::Tensor& range) {
   start({.collective = Collective::all_gather, .input = own_part(range), .output = range});
 }
+
+void Communicator::flush_started() { backend_->flush_started(); }
 
 void Communicator::finish_started() {
   if (!std::exchange(started_, false)) return;

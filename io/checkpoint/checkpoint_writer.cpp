@@ -61,18 +61,24 @@ std::string receive_text(const MpiComm& comm, int rank) {
 
 // This rank's pieces, and their list for rank 0.
 struct Holdings {
-  std::vector<const std::byte*> pieces;
+  std::vector<at::Tensor> pieces;
   std::string list;
 
   explicit Holdings(const Snapshot& snapshot) {
     nlohmann::json entries = nlohmann::json::array();
     for (const auto& [name, of_tensor] : snapshot.pieces) {
       for (const auto& [offset, values] : of_tensor) {
-        pieces.push_back(static_cast<const std::byte*>(values.const_data_ptr()));
+        pieces.push_back(values.view(-1).view(at::kByte));
         entries.push_back({name, static_cast<size_t>(offset) * values.itemsize(), values.nbytes()});
       }
     }
     nlohmann::json::to_msgpack(entries, list);
+  }
+
+  at::Tensor on_host(const Request& request) const {
+    return pieces.at(request.piece)
+        .narrow(0, static_cast<int64_t>(request.offset), static_cast<int64_t>(request.bytes))
+        .cpu();
   }
 };
 
@@ -81,7 +87,7 @@ std::string serve(const MpiComm& comm, const Holdings& mine) {
   for (Request request;;) {
     receive_from(comm, 0, &request, sizeof request);
     if (request.bytes == 0) return receive_text(comm, 0);
-    send_to(comm, 0, mine.pieces.at(request.piece) + request.offset, request.bytes);
+    send_to(comm, 0, mine.on_host(request).const_data_ptr(), request.bytes);
   }
 }
 
@@ -129,32 +135,39 @@ std::vector<ShardPlan> plan_shards(Snapshot& snapshot, Content content, size_t l
   return shards;
 }
 
-struct ShardFiller {
+// Brings the bytes of a tensor to rank 0, a chunk at a time and in order.
+struct Collector {
   const MpiComm& comm;
   const Holdings& mine;
+  const Manifest& manifest;
+  Catalogue catalogue;
   std::vector<std::byte> chunk;
 
-  void write(const File& file, size_t tensor_offset, const HeldPiece& piece) {
-    if (piece.rank == 0) {
-      file.write_at(tensor_offset + piece.offset, mine.pieces[piece.index], piece.bytes);
-      return;
-    }
-    for (size_t done = 0; done < piece.bytes; done += chunk_bytes) {
-      const Request request{.piece = piece.index, .offset = done, .bytes = std::min(chunk_bytes, piece.bytes - done)};
-      chunk.resize(std::max(chunk.size(), request.bytes));
-      send_to(comm, piece.rank, &request, sizeof request);
-      receive_from(comm, piece.rank, chunk.data(), request.bytes);
-      file.write_at(tensor_offset + piece.offset + done, chunk.data(), request.bytes);
+  void stream(const std::string& name, const std::function<void(size_t offset, const void*, size_t bytes)>& take) {
+    require_covered(name, manifest.tensors.at(name), catalogue[name]);
+    for (const HeldPiece& piece : catalogue[name]) {
+      for (size_t done = 0; done < piece.bytes; done += chunk_bytes) {
+        const Request request{.piece = piece.index, .offset = done, .bytes = std::min(chunk_bytes, piece.bytes - done)};
+        if (piece.rank == 0) {
+          take(piece.offset + done, mine.on_host(request).const_data_ptr(), request.bytes);
+          continue;
+        }
+        chunk.resize(std::max(chunk.size(), request.bytes));
+        send_to(comm, piece.rank, &request, sizeof request);
+        receive_from(comm, piece.rank, chunk.data(), request.bytes);
+        take(piece.offset + done, chunk.data(), request.bytes);
+      }
     }
   }
 };
 
-StoredShard write_shard(const fs::path& path, const ShardPlan& tensors,
-                        const std::function<void(const File&, size_t offset, const std::string& name)>& write_tensor) {
+StoredShard write_shard(const fs::path& path, const ShardPlan& tensors, Collector& collector) {
   const std::vector<size_t> offsets = Hdf5File::lay_out(path, tensors);
   const File file(path, O_WRONLY);
   for (size_t i = 0; i < tensors.size(); ++i) {
-    write_tensor(file, offsets[i], tensors[i].name);
+    collector.stream(tensors[i].name, [&](size_t offset, const void* data, size_t bytes) {
+      file.write_at(offsets[i] + offset, data, bytes);
+    });
     file.start_sync();
   }
   StoredShard shard{.bytes = file.size(), .checksum = checksum_of_file(path)};
@@ -163,27 +176,21 @@ StoredShard write_shard(const fs::path& path, const ShardPlan& tensors,
   return shard;
 }
 
-void write_changing_shards(const fs::path& folder, Snapshot& snapshot, Catalogue& catalogue, size_t limit,
-                           ShardFiller filler) {
-  const auto write_tensor = [&](const File& file, size_t offset, const std::string& name) {
-    require_covered(name, snapshot.manifest.tensors.at(name), catalogue[name]);
-    for (const HeldPiece& piece : catalogue[name]) filler.write(file, offset, piece);
-  };
+void write_changing_shards(const fs::path& folder, Snapshot& snapshot, size_t limit, Collector& collector) {
   std::vector<StoredShard>& shards = snapshot.manifest.shards;
   for (const ShardPlan& tensors : plan_shards(snapshot, Content::changing, limit))
-    shards.push_back(write_shard(folder / shard_name(shards.size()), tensors, write_tensor));
+    shards.push_back(write_shard(folder / shard_name(shards.size()), tensors, collector));
 }
 
-const std::string& digest_of_constants(CheckpointWriter& writer, const ShardPlan& tensors, const TensorMap& constants) {
+const std::string& digest_of_constants(CheckpointWriter& writer, const ShardPlan& tensors, Collector& collector) {
   std::vector<std::string> names;
   for (const Hdf5File::Reserved& each : tensors) names.push_back(each.name);
   std::string& digest = writer.digests_of_constants[names];
   if (!digest.empty()) return digest;
   Checksum checksum;
-  for (const std::string& name : names) {
-    const at::Tensor values = constants.at(name).cpu().contiguous();
-    checksum.add(concat(name, values.scalar_type(), values.sizes()));
-    checksum.add(values.const_data_ptr(), values.nbytes());
+  for (const auto& [name, sizes, type] : tensors) {
+    checksum.add(concat(name, type, at::IntArrayRef(sizes)));
+    collector.stream(name, [&](size_t /*offset*/, const void* data, size_t bytes) { checksum.add(data, bytes); });
   }
   return digest = checksum.hex();
 }
@@ -200,21 +207,17 @@ bool link_whole_shard(const fs::path& earlier, const StoredShard& shard, const f
   return !problem;
 }
 
-void add_constant_shards(CheckpointWriter& writer, const fs::path& folder, Snapshot& snapshot) {
+void add_constant_shards(CheckpointWriter& writer, const fs::path& folder, Snapshot& snapshot, Collector& collector) {
   if (snapshot.constants.empty()) return;
-  const auto write_tensor = [&](const File& file, size_t offset, const std::string& name) {
-    const at::Tensor values = snapshot.constants.at(name).cpu().contiguous();
-    file.write_at(offset, values.const_data_ptr(), values.nbytes());
-  };
   const StoredCheckpoint last = writer.folder.last_published().value_or(StoredCheckpoint());
   std::vector<StoredShard>& shards = snapshot.manifest.shards;
   for (const ShardPlan& tensors : plan_shards(snapshot, Content::constant, writer.shard_bytes)) {
     const size_t index = shards.size();
     const std::string name = shard_name(index);
-    const std::string& digest = digest_of_constants(writer, tensors, snapshot.constants);
+    const std::string& digest = digest_of_constants(writer, tensors, collector);
     const bool linked = index < last.manifest.shards.size() && last.manifest.shards[index].constants == digest &&
                         link_whole_shard(last.path / name, last.manifest.shards[index], folder / name);
-    shards.push_back(linked ? last.manifest.shards[index] : write_shard(folder / name, tensors, write_tensor));
+    shards.push_back(linked ? last.manifest.shards[index] : write_shard(folder / name, tensors, collector));
     shards.back().constants = digest;
   }
 }
@@ -233,12 +236,13 @@ void CheckpointWriter::write(Snapshot& snapshot, std::optional<int64_t> spared_s
   if (comm.rank() != 0) {
     failure = serve(comm, mine);
   } else {
-    Catalogue catalogue = collect_catalogue(comm, mine);
+    Collector collector{
+        .comm = comm, .mine = mine, .manifest = snapshot.manifest, .catalogue = collect_catalogue(comm, mine)};
     fs::path temporary;
     try {
       temporary = folder.begin(snapshot.manifest.step);
-      add_constant_shards(*this, temporary, snapshot);
-      write_changing_shards(temporary, snapshot, catalogue, shard_bytes, {.comm = comm, .mine = mine});
+      add_constant_shards(*this, temporary, snapshot, collector);
+      write_changing_shards(temporary, snapshot, shard_bytes, collector);
       folder.publish(temporary, snapshot.manifest);
       folder.rotate(keep, spared_step);
     } catch (const std::exception& error) {

@@ -30,6 +30,7 @@ struct Checkpointer::Parts {
   };
 
   World& world;
+  bool blocking = false;
   std::optional<detail::FolderLock> folder_lock;
   std::shared_ptr<detail::CheckpointWriter> writer;  // The worker's while a save runs.
   std::shared_ptr<detail::Snapshot> last_snapshot;   // The same.
@@ -74,7 +75,8 @@ struct Checkpointer::Parts {
   }
 };
 
-Checkpointer::Checkpointer(World& world, CheckpointOptions options) : parts_(new Parts{.world = world}) {
+Checkpointer::Checkpointer(World& world, CheckpointOptions options)
+    : parts_(new Parts{.world = world, .blocking = options.blocking}) {
   if (options.folder.empty()) throw InputError("a Checkpointer needs a folder");
   if (options.keep && *options.keep < 1) throw InputError(option("keep"), " must be at least 1, or all");
   if (options.shard_bytes < 1) throw InputError(option("shard-size"), " must be at least 1 byte");
@@ -146,7 +148,8 @@ void Checkpointer::save(int64_t step, Interim interim) {
   auto snapshot = std::make_shared<detail::Snapshot>(
       detail::Snapshot{.rank = world.rank(),
                        .ranks = world.size(),
-                       .manifest = {.step = step, .settings = parts_->settings, .interim = interim == Interim::yes}});
+                       .manifest = {.step = step, .settings = parts_->settings, .interim = interim == Interim::yes},
+                       .blocks = parts_->blocking});
   if (const auto last = std::exchange(parts_->last_snapshot, snapshot)) snapshot->used_pieces = std::move(last->pieces);
   snapshot->device = world.device();
   if (const int gpu = world.device().index(); world.device().is_cuda())
@@ -168,6 +171,9 @@ void Checkpointer::save(int64_t step, Interim interim) {
       throw;
     }
   });
+  if (!parts_->blocking) return;
+  wait();
+  parts_->last_snapshot.reset();
 }
 
 void Checkpointer::wait() {

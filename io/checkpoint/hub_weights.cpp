@@ -1,3 +1,4 @@
+#include <iomanip>
 #include <set>
 
 #include <nlohmann/json.hpp>
@@ -16,6 +17,34 @@ std::map<std::string, std::string> shard_of_each_tensor(const fs::path& index) {
   } catch (const nlohmann::json::exception&) {
     throw InputError(quote_path(index), " is no index of safetensors files, as it has no weight_map. ",
                      "Name the model's folder, or its model.safetensors.index.json.");
+  }
+}
+
+std::vector<TensorMap> cut_into_shards(const TensorMap& tensors, size_t shard_bytes) {
+  std::vector<TensorMap> shards(1);
+  size_t filled = 0;
+  for (const auto& entry : tensors) {
+    if (filled > 0 && filled + entry.second.nbytes() > shard_bytes) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    filled += entry.second.nbytes();
+    shards.back().insert(entry);
+  }
+  return shards;
+}
+
+std::string file_of_shard(const std::string& name, size_t number, size_t count) {
+  return concat(name, '-', std::setfill('0'), std::setw(5), number, "-of-", std::setw(5), count, ".safetensors");
+}
+
+// The index goes first, so that a crash leaves none that lists the shards of two saves.
+void remove_shards(const fs::path& index, const std::string& name) {
+  if (!fs::exists(index)) return;
+  const std::map<std::string, std::string> listed = shard_of_each_tensor(index);
+  fs::remove(index);
+  for (const auto& [tensor, shard] : listed) {
+    if (shard.starts_with(name + '-')) fs::remove(index.parent_path() / fs::path(shard).filename());
   }
 }
 
@@ -49,13 +78,49 @@ std::optional<fs::path> find_hub_weights(const fs::path& source) {
   return std::nullopt;
 }
 
-NamedTensorFile read_hub_weights(const fs::path& file) {
-  if (!is_shard_index(file)) return read_safetensors(file);
+std::string write_hub_weights(const fs::path& folder, const std::string& name, const NamedTensorFile& weights,
+                              size_t shard_bytes) {
+  std::string single = name + ".safetensors";
+  std::string index = single + ".index.json";
+  const std::vector<TensorMap> shards = cut_into_shards(weights.tensors, shard_bytes);
+  remove_shards(folder / index, name);
+  if (shards.size() == 1) {
+    write_safetensors(folder / single, weights);
+    return single;
+  }
+  nlohmann::json listing;
+  size_t total = 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file = file_of_shard(name, i + 1, shards.size());
+    write_safetensors(folder / file, {.tensors = shards[i], .metadata = weights.metadata});
+    for (const auto& [key, tensor] : shards[i]) {
+      listing["weight_map"][key] = file;
+      total += tensor.nbytes();
+    }
+  }
+  listing["metadata"]["total_size"] = total;
+  fs::remove(folder / single);
+  replace_file(folder / index, listing.dump(1) + '\n');
+  return index;
+}
+
+fs::path weights_named(const fs::path& folder, const std::string& name) {
+  const fs::path index = folder / (name + ".safetensors.index.json");
+  std::error_code unreadable;
+  return fs::exists(index, unreadable) ? index : folder / (name + ".safetensors");
+}
+
+NamedTensorFile open_hub_weights(const fs::path& file) {
+  if (!is_shard_index(file)) return open_safetensors(file);
   std::map<std::string, TensorMap> shards;
   NamedTensorFile all;
   for (const auto& [name, shard] : shard_of_each_tensor(file)) {
     const fs::path path = file.parent_path() / fs::path(shard).filename();
-    if (!shards.contains(shard)) shards[shard] = read_safetensors(path).tensors;
+    if (!shards.contains(shard)) {
+      NamedTensorFile opened = open_safetensors(path);
+      all.metadata.merge(opened.metadata);
+      shards[shard] = std::move(opened.tensors);
+    }
     if (!shards[shard].contains(name))
       throw InputError(quote_path(path), " lacks ", quote(name), ", which its index lists. Copy the folder again.");
     all.tensors[name] = shards[shard][name];

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <vector>
 
 #include <lockstep/io/checkpoint/manifest.h>
@@ -17,8 +18,10 @@ struct Snapshot {
   int ranks = 1;
   Manifest manifest;  ///< Complete on rank 0, but for the shards.
   std::map<std::string, std::vector<Piece>> pieces;
-  /// The tensors themselves, wherever they are. Only rank 0's are read.
-  TensorMap constants;
+  /// Tensors that never change. Their pieces are no copies, and lie wherever the tensors do.
+  std::set<std::string> constants;
+  /// Nor are those of other sharded or replicated tensors, as training waits for the save.
+  bool blocks = false;
   /// The last snapshot's, to copy into: faulting in fresh memory takes several times as long as the copy.
   std::map<std::string, std::vector<Piece>> used_pieces;
 

@@ -4,6 +4,7 @@
 #include <lockstep/io/checkpoint/snapshot.h>
 #include <lockstep/io/files/encoding.h>
 #include <lockstep/io/files/tensor_types.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/io/state.h>
 #include <lockstep/runtime/huge_pages.h>
 #include <lockstep/runtime/option_names.h>
@@ -27,6 +28,11 @@ at::Tensor memory_for(detail::Snapshot& snapshot, const std::string& name, at::I
   at::Tensor fresh = at::empty(sizes, at::TensorOptions(type).pinned_memory(pinned));
   if (!pinned) detail::prefer_huge_pages(fresh.data_ptr(), fresh.nbytes());
   return fresh;
+}
+
+std::vector<Piece> pieces_to_save(const at::Tensor& tensor, int rank) {
+  const bool saves = detail::is_sharded(tensor) ? !detail::is_replica(tensor) : rank == 0;
+  return saves ? std::vector{detail::own_piece(tensor)} : std::vector<Piece>();
 }
 
 template <class Type>
@@ -62,12 +68,16 @@ void StateWriter::put(const std::string& name, const std::string& value) {
 }
 
 void StateWriter::put(const std::string& name, const at::Tensor& value) {
-  if (snapshot_->rank == 0) put_sharded(name, value.sizes(), value.scalar_type(), {{.values = value}});
+  if (detail::is_sharded(value)) {
+    put_sharded(name, value.sizes(), value.scalar_type(), pieces_to_save(value, snapshot_->rank));
+  } else if (snapshot_->rank == 0) {
+    put_pieces(name, value.sizes(), value.scalar_type(), {{.values = value}}, Copy::yes);
+  }
 }
 
 void StateWriter::put_replicated(const std::string& name, const at::Tensor& value) {
   constexpr size_t worth_sharing_bytes = size_t{64} << 10U;
-  if (value.nbytes() < worth_sharing_bytes * static_cast<size_t>(snapshot_->ranks)) {
+  if (detail::is_sharded(value) || value.nbytes() < worth_sharing_bytes * static_cast<size_t>(snapshot_->ranks)) {
     put(name, value);
     return;
   }
@@ -78,12 +88,17 @@ void StateWriter::put_replicated(const std::string& name, const at::Tensor& valu
 }
 
 void StateWriter::put_constant(const std::string& name, const at::Tensor& value) {
-  put_sharded(name, value.sizes(), value.scalar_type(), {});
-  snapshot_->constants[prefix_ + name] = value.detach();
+  put_pieces(name, value.sizes(), value.scalar_type(), pieces_to_save(value, snapshot_->rank), Copy::no);
+  snapshot_->constants.insert(prefix_ + name);
 }
 
 void StateWriter::put_sharded(const std::string& name, at::IntArrayRef sizes, at::ScalarType type,
                               const std::vector<Piece>& mine) {
+  put_pieces(name, sizes, type, mine, snapshot_->blocks ? Copy::no : Copy::yes);
+}
+
+void StateWriter::put_pieces(const std::string& name, at::IntArrayRef sizes, at::ScalarType type,
+                             const std::vector<Piece>& mine, Copy copies) {
   const std::string full_name = prefix_ + name;
   const detail::StoredTensor stored{.type = std::string(detail::tensor_type(type).name), .sizes = sizes.vec()};
   if (!snapshot_->manifest.tensors.emplace(full_name, stored).second) {
@@ -91,6 +106,10 @@ void StateWriter::put_sharded(const std::string& name, at::IntArrayRef sizes, at
   }
   for (const auto& [offset, values] : mine) {
     if (values.numel() == 0) continue;
+    if (copies == Copy::no) {
+      snapshot_->pieces[full_name].push_back({.offset = offset, .values = values.detach().to(type).contiguous()});
+      continue;
+    }
     const bool queued = !values.is_cpu() && values.device() == snapshot_->device;
     const at::Tensor copy = memory_for(*snapshot_, full_name, values.sizes(), type, queued);
     snapshot_->pieces[full_name].push_back({.offset = offset, .values = copy});
@@ -162,7 +181,11 @@ at::Tensor StateReader::tensor_like(const std::string& name, at::IntArrayRef siz
 }
 
 void StateReader::read_into(const std::string& name, const at::Tensor& target) const {
-  target.detach().copy_(tensor_like(name, target.sizes(), target.scalar_type()));
+  if (detail::is_sharded(target)) {
+    read_sharded(name, target.sizes(), target.scalar_type(), {detail::own_piece(target)});
+  } else {
+    target.detach().copy_(tensor_like(name, target.sizes(), target.scalar_type()));
+  }
 }
 
 void StateReader::read_sharded(const std::string& name, at::IntArrayRef sizes, at::ScalarType type,

@@ -8,6 +8,8 @@
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
 #include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
+#include <lockstep/io/files/tensor_types.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/io/weights.h>
 #include <lockstep/runtime/option_names.h>
 
@@ -61,17 +63,18 @@ LoadReport match(const TensorMap& stored, const TensorMap& model) {
   return report;
 }
 
-LoadReport load_here(const Weights& weights, const std::filesystem::path& source, const LoadOptions& options) {
-  const TensorMap model = weights.all();
-  const NamedTensorFile file = read_weights(source);
+// `readable` is the model as rank 0 can read it. `stored` gets the file's tensors, under the model's names.
+LoadReport plan_load(const TensorMap& model, const TensorMap& readable, const std::filesystem::path& source,
+                     const LoadOptions& options, TensorMap& stored) {
+  const NamedTensorFile file = detail::open_weights(source);
   const std::optional<std::filesystem::path> hub_file = detail::find_hub_weights(source);
-  TensorMap stored = without_prefixes(file.tensors, model, options);
+  stored = without_prefixes(file.tensors, model, options);
   if (hub_file) stored = detail::with_models_names(stored, model);
   LoadReport report = match(stored, model);
   if (hub_file && detail::is_adapter(*hub_file))
     std::erase_if(report.missing, [&](const std::string& name) { return !model.at(name).requires_grad(); });
   if (const auto omitted = file.metadata.find(omitted_weights_key); omitted != file.metadata.end()) {
-    if (omitted->second == digest_of(model, {report.missing.begin(), report.missing.end()})) report.missing.clear();
+    if (omitted->second == digest_of(readable, {report.missing.begin(), report.missing.end()})) report.missing.clear();
     if (!report.missing.empty() && !options.partial) {
       throw InputError(detail::quote_path(source), " has only the weights that were trained, and belongs to other ",
                        "frozen weights than this model has. Use the archive that it was trained with.");
@@ -83,8 +86,32 @@ LoadReport load_here(const Weights& weights, const std::filesystem::path& source
         detail::quote_path(source), " does not fit the model: ", report.summary(), ". Check the model's options",
         options.partial ? " and the prefix." : concat(", or load what fits with ", option("init-partial"), "."));
   }
-  for (const std::string& name : report.loaded) model.at(name).detach().copy_(stored.at(name));
   return report;
+}
+
+// `source` is defined on rank 0.
+void load_sharded(World& world, const at::Tensor& source, const at::Tensor& target) {
+  at::Tensor values;
+  on_main(world, [&] { values = detail::read_values(source).to(target.scalar_type()); });
+  if (!world.is_main()) values = at::empty(target.sizes(), target.scalar_type());
+  host_communicator(world).broadcast(values);
+  const Piece mine = detail::own_piece(target);
+  mine.values.copy_(detail::read_range(values, mine.offset, mine.values.numel()));
+}
+
+void read_unread(const TensorMap& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (detail::is_unread(tensor)) tensor.set_data(detail::read_values(tensor));
+  }
+}
+
+at::Tensor unread_from_checkpoint(const std::shared_ptr<const detail::StoredCheckpoint>& checkpoint,
+                                  const std::string& name) {
+  const detail::StoredTensor& stored = checkpoint->manifest.tensors.at(name);
+  const auto read = [checkpoint, name](int64_t begin, int64_t count) {
+    return detail::read_stored_tensor(checkpoint->path, checkpoint->manifest, name).view(-1).narrow(0, begin, count);
+  };
+  return detail::unread_tensor(stored.sizes, detail::tensor_type_named(stored.type).type, read);
 }
 
 void require_same_model(World& world, const TensorMap& tensors) {
@@ -108,7 +135,7 @@ std::set<std::string> frozen_and_same_everywhere(World& world, const Weights& we
   if (frozen.empty()) return {};
   detail::Checksum checksum;
   for (const auto& [name, tensor] : weights.parameters) {
-    if (!frozen.contains(name)) continue;
+    if (!frozen.contains(name) || detail::is_sharded(tensor)) continue;
     const at::Tensor plain = tensor.cpu().contiguous();
     checksum.add(plain.const_data_ptr(), plain.nbytes());
   }
@@ -137,13 +164,13 @@ TensorMap Weights::all() const {
 }
 
 std::set<std::string> Weights::frozen() const {
-  std::set<const void*> trained;
+  std::set<std::pair<const void*, int64_t>> trained;
   for (const auto& [name, tensor] : parameters) {
-    if (tensor.requires_grad()) trained.insert(tensor.const_data_ptr());
+    if (tensor.requires_grad()) trained.insert(detail::address_of(tensor));
   }
   std::set<std::string> names;
   for (const auto& [name, tensor] : parameters) {
-    if (!trained.contains(tensor.const_data_ptr())) names.insert(name);
+    if (!trained.contains(detail::address_of(tensor))) names.insert(name);
   }
   return names;
 }
@@ -151,7 +178,7 @@ std::set<std::string> Weights::frozen() const {
 std::string digest_of(const TensorMap& tensors, const std::set<std::string>& names) {
   detail::Checksum checksum;
   for (const std::string& name : names) {
-    const at::Tensor values = tensors.at(name).detach().cpu().to(at::kFloat).contiguous();
+    const at::Tensor values = detail::read_values(tensors.at(name)).to(at::kFloat);
     checksum.add(name);
     checksum.add(values.const_data_ptr(), values.nbytes());
   }
@@ -160,12 +187,15 @@ std::string digest_of(const TensorMap& tensors, const std::set<std::string>& nam
 
 TensorMap Weights::mapped(const std::function<at::Tensor(const at::Tensor&)>& convert) const {
   TensorMap converted;
-  std::map<const void*, std::pair<at::Tensor, at::Tensor>> seen;
+  std::map<std::pair<const void*, int64_t>, std::pair<at::Tensor, at::Tensor>> seen;
   for (const auto& [name, tensor] : all()) {
-    auto& [original, result] = seen[tensor.const_data_ptr()];
+    auto& [original, result] = seen[detail::address_of(tensor)];
     if (!original.defined() || !tied(original, tensor)) {
       original = tensor;
-      result = convert(tensor.detach());
+      const Piece mine = detail::own_piece(tensor);
+      result = convert(mine.values);
+      if (detail::is_sharded(tensor))
+        result = detail::sharded_tensor(tensor.sizes(), {mine.offset, result}, detail::is_replica(tensor));
     }
     converted[name] = result;
   }
@@ -173,16 +203,17 @@ TensorMap Weights::mapped(const std::function<at::Tensor(const at::Tensor&)>& co
 }
 
 bool tied(const at::Tensor& first, const at::Tensor& second) {
-  return first.is_same(second) || (first.numel() > 0 && first.const_data_ptr() == second.const_data_ptr() &&
+  return first.is_same(second) || (first.numel() > 0 && detail::address_of(first) == detail::address_of(second) &&
                                    first.sizes() == second.sizes() && first.strides() == second.strides());
 }
 
 void replicate(World& world, const Weights& weights) {
   const TensorMap tensors = weights.all();
   require_same_model(world, tensors);
+  read_unread(tensors);
   const auto in_step = world.size() > 1 ? frozen_and_same_everywhere(world, weights) : std::set<std::string>();
   for (const auto& [name, tensor] : tensors) {
-    if (world.size() == 1 || in_step.contains(name)) continue;
+    if (world.size() == 1 || in_step.contains(name) || detail::is_sharded(tensor)) continue;
     const at::Tensor plain = tensor.detach().cpu().contiguous();
     host_communicator(world).broadcast(plain);
     if (plain.const_data_ptr() != tensor.const_data_ptr()) tensor.detach().copy_(plain);
@@ -203,29 +234,51 @@ std::string LoadReport::summary() const {
 
 void save_weights(World& world, const Weights& weights, const std::filesystem::path& file) {
   const SlowPhase phase("saving weights");
-  on_main(world, [&] { write_safetensors(file, {.tensors = weights.all()}); });
+  detail::on_main_with_whole(world, weights.all(), [&](const TensorMap& whole) {
+    write_safetensors(file, {.tensors = whole});
+    return std::string();
+  });
 }
 
 LoadReport load_weights(World& world, const Weights& weights, const std::filesystem::path& source,
                         const LoadOptions& options) {
   const SlowPhase phase("loading weights");
   world.barrier();  // Ranks that share weights may still be reading them.
-  const std::string report = on_main(world, [&] { return nlohmann::json(load_here(weights, source, options)).dump(); });
+  const TensorMap model = weights.all();
+  read_unread(model);
+  TensorMap stored;
+  LoadReport report = nlohmann::json::parse(detail::on_main_with_whole(world, model, [&](const TensorMap& readable) {
+    const LoadReport planned = plan_load(model, readable, source, options, stored);
+    for (const std::string& name : planned.loaded) {
+      if (!detail::is_sharded(model.at(name))) model.at(name).detach().copy_(detail::read_values(stored.at(name)));
+    }
+    return nlohmann::json(planned).dump();
+  }));
+  for (const std::string& name : report.loaded) {
+    if (detail::is_sharded(model.at(name))) load_sharded(world, stored[name], model.at(name));
+  }
   replicate(world, weights);
   world.barrier();
-  return nlohmann::json::parse(report);
+  return report;
 }
 
 NamedTensorFile read_weights(const std::filesystem::path& source, const std::string& section) {
-  if (const auto file = detail::find_hub_weights(source)) return detail::read_hub_weights(*file);
-  if (!std::filesystem::is_directory(source)) return read_safetensors(source);
-  const auto [path, manifest] = detail::locate_checkpoint(source);
+  NamedTensorFile content = detail::open_weights(source, section);
+  read_unread(content.tensors);
+  return content;
+}
+
+NamedTensorFile detail::open_weights(const std::filesystem::path& source, const std::string& section) {
+  if (const auto file = find_hub_weights(source)) return open_hub_weights(*file);
+  if (!std::filesystem::is_directory(source)) return open_safetensors(source);
+  const auto checkpoint = std::make_shared<const StoredCheckpoint>(locate_checkpoint(source));
+  const auto& [path, manifest] = *checkpoint;
   NamedTensorFile content;
   std::set<std::string> sections;
   for (const auto& [name, stored] : manifest.tensors) {
     sections.insert(name.substr(0, name.rfind('/')));
     if (name.starts_with(section + '/')) {
-      content.tensors[name.substr(section.size() + 1)] = detail::read_stored_tensor(path, manifest, name);
+      content.tensors[name.substr(section.size() + 1)] = unread_from_checkpoint(checkpoint, name);
     }
   }
   if (content.tensors.empty()) {
@@ -234,7 +287,7 @@ NamedTensorFile read_weights(const std::filesystem::path& source, const std::str
   // The best model has no copy of constant weights.
   for (const auto& [name, stored] : manifest.tensors) {
     if (section == "best/model" && name.starts_with("model/") && !manifest.tensors.contains("best/" + name))
-      content.tensors[name.substr(name.find('/') + 1)] = detail::read_stored_tensor(path, manifest, name);
+      content.tensors[name.substr(name.find('/') + 1)] = unread_from_checkpoint(checkpoint, name);
   }
   constexpr std::string_view metadata = "trainer/metadata/";
   for (const auto& [name, value] : manifest.values) {

@@ -10,6 +10,7 @@
 #include <lockstep/io/files.h>
 #include <lockstep/io/files/safetensors_index.h>
 #include <lockstep/io/files/tensor_types.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/io/safetensors.h>
 #include <lockstep/runtime/error.h>
 
@@ -101,7 +102,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensorFile&
     file.write_at(0, &length, sizeof length);
     file.append(text);
     for (const auto& [name, values] : ordered) {
-      const at::Tensor plain = values.detach().cpu().contiguous();
+      const at::Tensor plain = detail::read_values(values);
       file.append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
     }
     file.close();
@@ -125,14 +126,24 @@ detail::SafetensorsIndex detail::index_safetensors(const std::filesystem::path& 
   }
 }
 
-NamedTensorFile read_safetensors(const std::filesystem::path& path) {
-  detail::SafetensorsIndex index = detail::index_safetensors(path);
-  const detail::File file(path, O_RDONLY);
+NamedTensorFile detail::open_safetensors(const std::filesystem::path& path) {
+  SafetensorsIndex index = index_safetensors(path);
+  const auto file = std::make_shared<File>(path, O_RDONLY);
   NamedTensorFile content{.metadata = std::move(index.metadata)};
   for (const auto& [name, entry] : index.entries) {
-    const at::Tensor& values = content.tensors[name] = at::empty(entry.sizes, entry.type);
-    file.read_at(entry.offset, values.data_ptr(), values.nbytes());
+    const auto read = [file, offset = entry.offset, type = entry.type](int64_t begin, int64_t count) {
+      at::Tensor values = at::empty({count}, type);
+      file->read_at(offset + (static_cast<size_t>(begin) * values.itemsize()), values.data_ptr(), values.nbytes());
+      return values;
+    };
+    content.tensors[name] = unread_tensor(entry.sizes, entry.type, read);
   }
+  return content;
+}
+
+NamedTensorFile read_safetensors(const std::filesystem::path& path) {
+  NamedTensorFile content = detail::open_safetensors(path);
+  for (auto& [name, values] : content.tensors) values = detail::read_values(values);
   return content;
 }
 

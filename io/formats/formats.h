@@ -31,7 +31,7 @@ DataFilePointer open_prose(std::string name, std::string text, OpenOptions::Pros
 DataFilePointer open_hdf5(const std::filesystem::path& path, const std::string& encoding);
 DataFilePointer open_npy(const std::filesystem::path& path, const std::string& encoding);
 DataFilePointer open_npz(const std::filesystem::path& path, const std::string& encoding);
-DataFilePointer open_safetensors(const std::filesystem::path& path);
+DataFilePointer open_safetensors_data(const std::filesystem::path& path);
 DataFilePointer open_idx(const std::filesystem::path& path);
 
 bool is_idx(std::string_view head);

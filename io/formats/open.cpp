@@ -64,7 +64,7 @@ DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
   const std::string name = quote_path(path);
   const std::string head = read_unpacked(path, 16);
   if (head.empty()) throw InputError(name, " is empty. Name a file that holds samples.");
-  if (is_safetensors(head) && !is_idx(head)) return open_safetensors(path);
+  if (is_safetensors(head) && !is_idx(head)) return open_safetensors_data(path);
   if (is_idx(head)) return open_idx(path);
   if (head.starts_with("\x93NUMPY")) return open_npy(path, options.read.encoding);
   if (head.starts_with("PK\x03\x04")) return open_npz(path, options.read.encoding);

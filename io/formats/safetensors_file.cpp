@@ -6,7 +6,7 @@
 
 namespace lockstep::detail {
 
-DataFilePointer open_safetensors(const fs::path& path) {
+DataFilePointer open_safetensors_data(const fs::path& path) {
   FieldReaders readers;
   for (const auto& named : index_safetensors(path).entries) {
     readers[named.first] = [path, named] {

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
+#include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
 #include <lockstep/io/prediction_file.h>
 #include <lockstep/io/run_folder.h>
@@ -65,7 +66,8 @@ void RunFolder::refuse_others_files() const {
   if (holds_run()) return;
   for (const char* name :
        {"config.yaml", "run.log", "metrics.jsonl", "progress.jsonl", "summary.json", "trace.json", "last.safetensors",
-        "best.safetensors", "ema.safetensors", "predictions-valid.h5", "predictions-test.h5"}) {
+        "best.safetensors", "ema.safetensors", "last.safetensors.index.json", "best.safetensors.index.json",
+        "ema.safetensors.index.json", "predictions-valid.h5", "predictions-test.h5"}) {
     if (std::error_code unreadable; fs::exists(fs::symlink_status(path_ / name, unreadable))) {
       throw InputError("a run writes ", quote_path(path_ / name), ", and that file is there already and is no run's. ",
                        "Use another ", option("output"), " folder, or rename the file.");
@@ -102,8 +104,9 @@ void RunFolder::write_trace(const std::vector<std::string>& events) const {
                concat(R"({"displayTimeUnit":"ms","traceEvents":[)", '\n', join(events, ",\n"), "\n]}\n"));
 }
 
-void RunFolder::write_weights(const std::string& name, const NamedTensorFile& weights) const {
-  write_safetensors(path_ / concat(name, ".safetensors"), weights);
+std::string RunFolder::write_weights(const std::string& name, const NamedTensorFile& weights,
+                                     size_t shard_bytes) const {
+  return write_hub_weights(path_, name, weights, shard_bytes);
 }
 
 void RunFolder::write_predictions(const std::string& split, const TensorMap& tensors) const {

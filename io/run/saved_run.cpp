@@ -4,7 +4,7 @@
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
 #include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
-#include <lockstep/io/files/safetensors_index.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/io/inspection.h>
 #include <lockstep/io/run_folder.h>
 #include <lockstep/io/weights.h>
@@ -40,17 +40,14 @@ Settings settings_in(const fs::path& folder) {
 
 std::optional<SavedRun> find(const fs::path& source) {
   std::error_code unreadable;
-  if (fs::is_regular_file(source, unreadable) && detail::find_hub_weights(source)) return std::nullopt;
-  if (fs::is_regular_file(source, unreadable)) {
-    return SavedRun{.settings = settings_in(source.parent_path()),
-                    .metadata = detail::index_safetensors(source).metadata};
-  }
+  if (fs::is_regular_file(source, unreadable))
+    return SavedRun{.settings = settings_in(source.parent_path()), .metadata = detail::open_weights(source).metadata};
   if (!fs::is_directory(source, unreadable)) return std::nullopt;
   if (detail::is_checkpoint(source)) return of_checkpoint(detail::read_manifest(source));
 
   const std::vector<detail::StoredCheckpoint> checkpoints = detail::checkpoints_of(source).newest_first();
   if (checkpoints.empty())
-    return detail::RunFolder(source).holds_run() ? find(source / "last.safetensors") : std::nullopt;
+    return detail::RunFolder(source).holds_run() ? find(detail::weights_named(source, "last")) : std::nullopt;
   return of_checkpoint(checkpoints.front().manifest);
 }
 
@@ -77,7 +74,8 @@ std::string digest_of_weights(World& world, const fs::path& source) {
   const SlowPhase phase("loading weights");
   return on_main(world, [&] {
     detail::Checksum checksum;
-    for (const auto& [name, values] : read_weights(source).tensors) {
+    for (const auto& [name, unread] : detail::open_weights(source).tensors) {
+      const at::Tensor values = detail::read_values(unread);
       checksum.add(concat(name, values.sizes()));
       checksum.add(values.const_data_ptr(), values.nbytes());
     }

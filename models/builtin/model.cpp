@@ -79,6 +79,24 @@ ModelNeeds needs_of_model(const std::string& name, Target target) {
   return {.form = name == "transformer" ? ModelNeeds::Form::sequences : ModelNeeds::Form::numbers};
 }
 
+// Every maker reports its size before it allocates, and is stopped there.
+ModelSize size_of_model(const std::string& name, ModelOptions& options, ModelShape shape) {
+  struct Reported : std::exception {
+    ModelSize size;
+  };
+  shape.require_room = [](const ModelSize& size) {
+    Reported reported;
+    reported.size = size;
+    throw Reported(reported);
+  };
+  try {
+    make_model(name, options, shape);
+  } catch (const Reported& reported) {
+    return reported.size;
+  }
+  throw Error("the model ", quote(name), " did not report its size");
+}
+
 Model make_model(const std::string& name, ModelOptions& options, const ModelShape& shape) {
   needs_of_model(name, shape.target);
   Model model = maker_of(name)(options, shape);

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <torch/nn/modules/container/modulelist.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
@@ -9,6 +10,7 @@
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/option_names.h>
 #include <lockstep/trainers/recompute.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::detail {
 namespace {
@@ -22,14 +24,16 @@ struct Settings {
   double dropout;
   bool causal;
   bool recomputes;
+  bool leaves_weights_unread;
 
-  Settings(ModelOptions& options, bool predicts_next)
+  Settings(ModelOptions& options, bool predicts_next, bool unread)
       : layers(options.size("layers", 4)),
         width(options.size("width", 128)),
         heads(options.size("heads", 4)),
         dropout(options.fraction("dropout", 0)),
         causal(options.flag("causal", predicts_next)),
-        recomputes(options.flag("recompute", false)) {
+        recomputes(options.flag("recompute", false)),
+        leaves_weights_unread(unread) {
     if (width % heads != 0)
       throw InputError(option("model-option", "width"), ", ", width, ", must be a multiple of heads, ", heads, ".");
     if (predicts_next && !causal) {
@@ -42,20 +46,46 @@ struct Settings {
 // As in GPT-2.
 constexpr double initial_deviation = 0.02;
 
-nn::Linear linear(int64_t inputs, int64_t outputs, double deviation = initial_deviation) {
+// An unread weight keeps the generator as it was, and draws the same values again.
+void draw(const at::Tensor& weight, double deviation, const Settings& settings) {
+  const at::Generator before = at::detail::getDefaultCPUGenerator().clone();
+  weight.detach().normal_(0, deviation);
+  if (!settings.leaves_weights_unread) return;
+  const auto again = [before, deviation, elements = weight.numel()](int64_t begin, int64_t count) {
+    return at::empty({elements}).normal_(0, deviation, before.clone()).narrow(0, begin, count);
+  };
+  weight.set_data(unread_tensor(weight.sizes(), weight.scalar_type(), again));
+}
+
+nn::Linear linear(const Settings& settings, int64_t inputs, int64_t outputs, double deviation = initial_deviation) {
   nn::Linear layer(inputs, outputs);
-  layer->weight.detach().normal_(0, deviation);
+  draw(layer->weight, deviation, settings);
   layer->bias.detach().zero_();
   return layer;
 }
 
-// On sequences, LibTorch's own Linear adds the bias in a pass of its own.
-at::Tensor fused(const nn::Linear& layer, const at::Tensor& x) { return at::linear(x, layer->weight, layer->bias); }
-
-nn::Embedding embedding(int64_t count, int64_t width) {
-  nn::Embedding table(count, width);
-  table->weight.detach().normal_(0, initial_deviation);
+nn::Embedding embedding(const Settings& settings, int64_t count) {
+  nn::Embedding table(count, settings.width);
+  draw(table->weight, initial_deviation, settings);
   return table;
+}
+
+at::Tensor affine(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  const std::array weights{in_compute_type(weight), bias};
+  return WeightUse(weights).again_in_backward(at::linear(x, weights[0], bias));
+}
+
+// On sequences, LibTorch's own Linear adds the bias in a pass of its own.
+at::Tensor fused(const nn::Linear& layer, const at::Tensor& x) { return affine(x, layer->weight, layer->bias); }
+
+template <class Layer>
+at::Tensor through(Layer& layer, const at::Tensor& x) {
+  return WeightUse(std::array{layer->weight, layer->bias}).again_in_backward(layer(x));
+}
+
+at::Tensor look_up(nn::Embedding& table, const at::Tensor& ids) {
+  const WeightUse use({&table->weight, 1});
+  return table(ids);
 }
 
 /// Attention and then a perceptron, each on the normalised stream and added to it.
@@ -65,25 +95,25 @@ class Block final : public nn::Module {
     const int64_t width = settings.width;
     const double residual = initial_deviation / std::sqrt(2 * settings.layers);
     norm1_ = register_module("norm1", nn::LayerNorm(nn::LayerNormOptions({width})));
-    qkv_ = register_module("qkv", linear(width, 3 * width));
-    mix_ = register_module("mix", linear(width, width, residual));
+    qkv_ = register_module("qkv", linear(settings, width, 3 * width));
+    mix_ = register_module("mix", linear(settings, width, width, residual));
     norm2_ = register_module("norm2", nn::LayerNorm(nn::LayerNormOptions({width})));
-    up_ = register_module("up", linear(width, 4 * width));
-    down_ = register_module("down", linear(4 * width, width, residual));
+    up_ = register_module("up", linear(settings, width, 4 * width));
+    down_ = register_module("down", linear(settings, 4 * width, width, residual));
   }
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& visible) {
     const auto drop = [this](const at::Tensor& values) {
       return at::dropout(values, settings_.dropout, is_training());
     };
-    const auto parts = fused(qkv_, norm1_(input))
+    const auto parts = fused(qkv_, through(norm1_, input))
                            .view({input.size(0), input.size(1), 3, settings_.heads, settings_.width / settings_.heads})
                            .unbind(2);
     const at::Tensor attended = at::scaled_dot_product_attention(
         parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2),
         visible.defined() ? std::optional(visible) : std::nullopt, 0, settings_.causal);
     const at::Tensor x = input + drop(fused(mix_, attended.transpose(1, 2).flatten(2)));
-    return x + drop(fused(down_, at::gelu(fused(up_, norm2_(x)))));
+    return x + drop(fused(down_, at::gelu(fused(up_, through(norm2_, x)))));
   }
 
  private:
@@ -100,11 +130,14 @@ ModelSize size_of_transformer(const Settings& settings, const ModelShape& shape,
   const auto inputs = static_cast<double>(
       shape.vocabulary > 0 ? shape.vocabulary : c10::multiply_integers(at::IntArrayRef(shape.sample).slice(1)));
   const double in_block = 16 * width;
-  const double in_blocks = settings.recomputes ? (layers * width) + in_block : layers * in_block;
+  const double recomputed = (layers * width) + in_block;
+  const double in_blocks = settings.recomputes ? recomputed : layers * in_block;
   // Histories are mostly padding, which is not scored.
   const double scored = shape.scores_each_token() && shape.target != Target::next_item ? length : 1;
   return {.parameters = width * (inputs + length + (12 * layers * width) + (tied ? 0 : outputs)),
-          .activations = (length * in_blocks) + (3 * scored * outputs)};
+          .activations = (length * in_blocks) + (3 * scored * outputs),
+          .largest_parameter = width * std::max({inputs, outputs, 4 * width}),
+          .recomputed_activations = settings.recomputes ? 0 : (length * recomputed) + (3 * scored * outputs)};
 }
 
 class Transformer final : public nn::Module {
@@ -112,17 +145,17 @@ class Transformer final : public nn::Module {
   Transformer(ModelOptions& options, const ModelShape& shape)
       : scores_each_token_(shape.scores_each_token()),
         predicts_next_(scores_each_token_ && shape.target != Target::tags),
-        settings_(options, predicts_next_) {
+        settings_(options, predicts_next_, shape.leave_weights_unread) {
     const int64_t width = settings_.width;
     const bool tied = predicts_next_ && options.flag("tie", true);
     shape.require_room(size_of_transformer(settings_, shape, tied));
     if (shape.vocabulary > 0) {
-      tokens_ = register_module("tokens", embedding(shape.vocabulary, width));
+      tokens_ = register_module("tokens", embedding(settings_, shape.vocabulary));
     } else {
-      project_ =
-          register_module("project", linear(c10::multiply_integers(at::IntArrayRef(shape.sample).slice(1)), width));
+      project_ = register_module(
+          "project", linear(settings_, c10::multiply_integers(at::IntArrayRef(shape.sample).slice(1)), width));
     }
-    places_ = register_module("places", embedding(shape.sample.front(), width));
+    places_ = register_module("places", embedding(settings_, shape.sample.front()));
     nn::ModuleList blocks = register_module("blocks", nn::ModuleList());
     for (int64_t i = 0; i < settings_.layers; ++i)
       blocks->push_back(blocks_.emplace_back(std::make_shared<Block>(settings_)));
@@ -130,7 +163,7 @@ class Transformer final : public nn::Module {
     if (tied) {
       token_bias_ = register_parameter("token_bias", at::zeros({shape.outputs}));
     } else {
-      head_ = register_module("head", linear(width, shape.outputs));
+      head_ = register_module("head", linear(settings_, width, shape.outputs));
     }
   }
 
@@ -142,18 +175,19 @@ class Transformer final : public nn::Module {
     // Padding is at the end, where a causal model never looks.
     const at::Tensor visible = padded && !settings_.causal ? mask->second.unsqueeze(1).unsqueeze(1) : at::Tensor();
 
-    at::Tensor x = tokens_ ? tokens_(input) : project_(input.dim() == 2 ? input.unsqueeze(2) : input.flatten(2));
-    x = at::dropout(x + places_->weight.narrow(0, 0, length), settings_.dropout, is_training());
+    at::Tensor x =
+        tokens_ ? look_up(tokens_, input) : through(project_, input.dim() == 2 ? input.unsqueeze(2) : input.flatten(2));
+    x = at::dropout(x + solid(places_->weight.narrow(0, 0, length)), settings_.dropout, is_training());
     for (const auto& block : blocks_) {
-      const auto through = [block, visible](const at::Tensor& stream) { return block->forward(stream, visible); };
-      x = settings_.recomputes ? recompute(block, through, x) : through(x);
+      const auto run = [block, visible](const at::Tensor& stream) { return block->forward(stream, visible); };
+      x = settings_.recomputes ? recompute(block, run, x) : run(x);
     }
 
     if (batch.scored_places.defined()) x = x.flatten(0, 1).index_select(0, batch.scored_places);
-    x = norm_(x);
+    x = through(norm_, x);
     if (!scores_each_token_)
       x = padded ? (x * mask->second.unsqueeze(2)).sum(1) / mask->second.sum(1, true) : x.mean(1);
-    return head_ ? fused(head_, x) : at::linear(x, tokens_->weight, token_bias_);
+    return head_ ? fused(head_, x) : affine(x, tokens_->weight, token_bias_);
   }
 
  private:
@@ -173,7 +207,8 @@ Model make_transformer(ModelOptions& options, const ModelShape& shape) {
   const auto module = std::make_shared<Transformer>(options, shape);
   return {.module = module,
           .forward = [module](const ModelRequest& batch) { return ModelOutput{.scores = module->forward(batch)}; },
-          .leaves_weights_alone = true};
+          .leaves_weights_alone = true,
+          .obstacle_to_sharding = ""};
 }
 
 }  // namespace lockstep::detail

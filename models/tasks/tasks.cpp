@@ -103,6 +103,7 @@ class NextItemTask final : public Task {
   }
 
   bool has_batch_norm() const override { return model_.has_batch_norm || Task::has_batch_norm(); }
+  std::string obstacle_to_sharding() const override { return model_.obstacle_to_sharding; }
 
  private:
   static at::Tensor unseen(const at::Tensor& scores, const MicroBatch& micro) {

@@ -30,6 +30,11 @@ def add_prepare(parser: argparse.ArgumentParser) -> None:
     add("--key", type=key_and_column, action="append", dest="keys", metavar="KEY=COLUMN", help="as in text=review")
     add("--encoding", metavar="NAME", help="of text files that are not UTF-8")
     add("--delimiter", metavar="CHAR", help="of CSV files; by default the header's comma, semicolon or tab")
+    add(
+        "--link-weights",
+        action=argparse.BooleanOptionalAction,
+        help="leave the weights in the model's own files, and load only two layers; by default from 100M parameters",
+    )
     add("--seed", type=int, help="for new weights, and for the run (42)")
 
 

@@ -36,6 +36,11 @@ def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bo
     """
     if Path(path).suffix != ".pt2":
         raise ExportError(f"{str(path)!r} must end in .pt2, which is how `train` knows an exported model")
+    export_like(model, model, example, Path(path), dynamic_length)
+
+
+def export_like(model: nn.Module, twin: nn.Module, example: object, path: Path, dynamic_length: bool | None) -> None:
+    """Only `twin` is run and checked. It may be the model itself, or the same with fewer layers."""
     call = Example.of(model, example, dynamic_length)
     refuse_odd_arguments(call)
     checks.refuse_gradient_hooks(model)
@@ -43,17 +48,23 @@ def export(model: nn.Module, example: Any, path: PathLike, *, dynamic_length: bo
     # Export takes a size of 1 for a constant.
     call = call.resized(max(call.batch, 2), call.length and max(call.length, 2))
     with ExitStack() as stack:
-        state = ModelState(model, stack.enter_context(tempfile.TemporaryFile(dir=Path(path).parent)))
-        stack.enter_context(settings_for_export(model))
-        if any(map(is_narrow, model.parameters())) and runs_widened(state, call):
-            stack.enter_context(widened(model))
+        state = ModelState(twin, stack.enter_context(tempfile.TemporaryFile(dir=path.parent)))
+        both = nn.ModuleList(dict.fromkeys([model, twin]))
+        stack.enter_context(settings_for_export(both))
+        if any(map(is_narrow, twin.parameters())) and runs_widened(state, call):
+            stack.enter_context(widened(both))
             call = call.widened()
+
+        def program_of_model() -> ExportedProgram:
+            checked = checked_program(state, call, dynamic_length)
+            return checked if twin is model else traced(model, call, dynamic_length)
+
         # In a model that is in training mode, a layer that is not was frozen on purpose.
         if not model.training:
-            model.train()
-        training = checked_program(state, call, dynamic_length)
-        model.eval()
-        evaluation = checked_program(state, call, dynamic_length)
+            both.train()
+        training = program_of_model()
+        both.eval()
+        evaluation = program_of_model()
     show_progress(model, "writing the archive")
     with replacing(path) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Saving warns of its own use of deprecated classes.
@@ -107,25 +118,33 @@ def refuse_odd_arguments(call: Example) -> None:
         raise ExportError("the example has no tensor. Pass a batch of the model's inputs.")
 
 
-def checked_program(state: ModelState, call: Example, dynamic_length: bool | None) -> ExportedProgram:
-    model = state.model
-    mode = "training" if model.training else "evaluation"
-    show_progress(model, f"tracing the graph for {mode}")
-    checks.refuse_python_state(state, call)
-    longest = getattr(getattr(model, "config", None), "max_position_embeddings", None)
-    length = (Dim.DYNAMIC if dynamic_length else Dim.AUTO)(max=longest)
+def longest_of(model: nn.Module) -> int | None:
+    return getattr(getattr(model, "config", None), "max_position_embeddings", None)
+
+
+def mode_of(model: nn.Module) -> str:
+    return "training" if model.training else "evaluation"
+
+
+def traced(model: nn.Module, call: Example, dynamic_length: bool | None) -> ExportedProgram:
+    show_progress(model, f"tracing the graph for {mode_of(model)}")
+    length = (Dim.DYNAMIC if dynamic_length else Dim.AUTO)(max=longest_of(model))
     sizes = torch.export.ShapesCollection()
     arguments = call.resized().arguments
     for name in call.tensors:
         sizes[arguments[name]] = {0: Dim.DYNAMIC} | ({1: length} if name in call.sequences | call.targets else {})
     try:
-        with state.preserved():
-            program = torch.export.export(
-                model, (), arguments, dynamic_shapes=sizes.dynamic_shapes(model, (), arguments)
-            )
+        return torch.export.export(model, (), arguments, dynamic_shapes=sizes.dynamic_shapes(model, (), arguments))
     except Exception as error:
         hint = " If the model calls len() on a batch, use .shape[0]." if "specialized" in str(error) else ""
         raise ExportError(f"torch.export cannot export the model for any batch size.{hint}\n{error}") from error
+
+
+def checked_program(state: ModelState, call: Example, dynamic_length: bool | None) -> ExportedProgram:
+    model = state.model
+    checks.refuse_python_state(state, call)
+    with state.preserved():
+        program = traced(model, call, dynamic_length)
     if model.training:
         checks.refuse_unread_inputs(program)
     given = (
@@ -134,8 +153,8 @@ def checked_program(state: ModelState, call: Example, dynamic_length: bool | Non
     first = next(node.meta["val"] for node in given if isinstance(node.meta.get("val"), Tensor))
     if call.length and isinstance(first.shape[1], int):
         call = Example(call.arguments, frozenset())  # The model takes only this length, and the archive says so.
-    show_progress(model, f"comparing the graph for {mode} with the model")
-    checks.check(program, state, call, longest)
+    show_progress(model, f"comparing the graph for {mode_of(model)} with the model")
+    checks.check(program, state, call, longest_of(model))
     return program
 
 

@@ -72,6 +72,15 @@ def is_narrow(values: Tensor) -> bool:
     return values.dtype in (torch.bfloat16, torch.float16)
 
 
+def is_hollow(values: Tensor) -> bool:
+    """One number that stands for all the values of a weight that was not loaded."""
+    return values.numel() > 1 and not any(values.stride())
+
+
+def hollow_like(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros((), dtype=dtype).expand(values.shape)
+
+
 @contextmanager
 def widened(model: nn.Module) -> Iterator[None]:
     """For a while, weights and buffers in bf16 or fp16 are in fp32, in which `train` computes."""
@@ -83,7 +92,7 @@ def widened(model: nn.Module) -> Iterator[None]:
     try:
         for name, values in tensors().items():
             if name in narrow:
-                values.data = narrow[name].float()
+                values.data = hollow_like(values, torch.float32) if is_hollow(values) else narrow[name].float()
         yield
     finally:
         for name, values in tensors().items():

@@ -49,7 +49,7 @@ def digest_of(tensors: Mapping[str, Tensor]) -> str:
 
 
 def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
-    """The state_dict of a run's folder, a checkpoint's folder or a safetensors file, under the model's own names.
+    """The state_dict of a run's folder, a checkpoint's folder, or a safetensors file or its index.
 
     `which` is "best", "last" or "ema". By default a finished run gives the weights that it tested, and a checkpoint its
     last. An unfinished run gives those of its newest checkpoint.
@@ -58,7 +58,19 @@ def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
     load_state_dict refuses them; use `restore`.
     """
     path = locate(source, which)
-    return load_file(path) | scaling_of(metadata_of(path)) if path.is_file() else read_checkpoint(path, which or "last")
+    if not path.is_file():
+        return read_checkpoint(path, which or "last")
+    weights = {name: values for file in files_of(path) for name, values in load_file(file).items()}
+    return weights | scaling_of(metadata_of(path))
+
+
+def files_of(path: Path) -> list[Path]:
+    """A safetensors file itself, or the shards that an index lists."""
+    if path.suffix != ".json":
+        return [path]
+    return [
+        path.with_name(Path(name).name) for name in sorted(set(json.loads(path.read_text())["weight_map"].values()))
+    ]
 
 
 def locate(source: PathLike, which: str | None) -> Path:
@@ -70,7 +82,9 @@ def locate(source: PathLike, which: str | None) -> Path:
         return path
     # A start takes the summary away, so weights without one are those of an earlier start.
     if (path / "summary.json").exists():
-        tested = Path(json.loads((path / "summary.json").read_text())["tested_weights"]).stem
+        tested = Path(json.loads((path / "summary.json").read_text())["tested_weights"]).name.partition(".")[0]
+        if (index := path / f"{which or tested}.safetensors.index.json").exists():
+            return index
         if not (file := path / f"{which or tested}.safetensors").exists():
             raise FileNotFoundError(f"the run in {str(path)!r} has no {file.name}. Choose other weights.")
         return file
@@ -84,7 +98,7 @@ def metadata_of(path: Path) -> dict[str, Any]:
     """Of a safetensors file, or of a checkpoint's weights."""
     if path.is_dir():
         return {key.removeprefix("trainer/metadata/"): each for key, each in read_manifest(path)["values"].items()}
-    with safe_open(path, "pt") as file:
+    with safe_open(files_of(path)[0], "pt") as file:
         return file.metadata() or {}
 
 

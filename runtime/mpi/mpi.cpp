@@ -163,6 +163,13 @@ MpiComm MpiComm::split_by_node() const {
   return MpiComm(std::move(handle));
 }
 
+MpiComm MpiComm::split(int colour) const {
+  const InCollective activity("making a communicator");
+  auto handle = std::make_unique<Handle>();
+  check(MPI_Comm_split(handle_->comm, colour, rank_, &handle->comm), "MPI_Comm_split");
+  return MpiComm(std::move(handle));
+}
+
 void MpiComm::barrier() const {
   MPI_Request request = MPI_REQUEST_NULL;
   check(MPI_Ibarrier(handle_->comm, &request), "MPI_Ibarrier");

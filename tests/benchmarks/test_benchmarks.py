@@ -47,6 +47,10 @@ def test_the_projection_on_a_case_worked_by_hand():
         320 + 900 + 990,
         "the link's bandwidth",
     )
+    # Sharded, the weights cross in forward and again in backward; within nodes, nothing hides the two ways.
+    for mode, expected in (("full", 320 + 900 + 1800), ("node", 340 + 2000)):
+        (row,) = table_of("projection.py", f". {flags} --memory-gb 1e9 --sharding {mode}")
+        assert float(row["projected_step_ms"]) == expected
 
 
 def test_the_gpu_benchmark_runs_on_a_cpu():

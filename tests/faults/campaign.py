@@ -20,7 +20,10 @@ from jobs import Job, published_steps, wait_until
 from launch import assert_close, assert_same_run, run, weights
 
 # It saves so often that a good share of the faults land in a save.
-FLAGS = """--model-option hidden=64 --model-option dropout=0.2 --global-batch 60 --batch-size 10 --max-steps 2000
+MLP = "--model-option hidden=64 --max-steps 2000"
+TRANSFORMER = """--model transformer --model-option layers=2 --model-option width=16 --model-option heads=2
+    --bucket-size 4KB --max-steps 200"""
+FLAGS = """--model-option dropout=0.2 --global-batch 60 --batch-size 10
     --schedule cosine --warmup 50 --ema-decay 0.99 --valid-fraction 0.1 --eval-every 50 --checkpoint-every 20 --keep 1
     --shard-size 32KB --log-every 5 --stall-timeout 1s"""
 FAULTS = [signal.SIGKILL] * 4 + [signal.SIGSTOP] * 2 + [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT]
@@ -52,14 +55,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--sharding", choices=["optimizer", "full"], default="optimizer")
     args = parser.parse_args()
+    flags = f"{FLAGS} {MLP if args.sharding == 'optimizer' else TRANSFORMER} --sharding {args.sharding}"
     chance = random.Random(args.seed)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # If it were ignored here, the ranks would inherit that.
     os.environ.update(OMPI_MCA_odls_base_sigkill_timeout="0")  # No grace for the other ranks.
     folder = tempfile.mkdtemp(prefix="lockstep-faults-")
     os.chdir(folder)
     print(f"working in {folder}, which stays if anything fails", flush=True)
-    run(f"{FLAGS} --output whole", RANKS)
+    run(f"{flags} --output whole", RANKS)
 
     faults = collections.Counter()
     runs = in_a_save = 0
@@ -68,7 +73,7 @@ def main():
         output, newest, status = f"run-{runs}", 0, None
         while status != 0:
             backend = chance.choice(["mpi", "shared-memory"])
-            with Job(f"{FLAGS} --backend {backend} --output {output}", RANKS) as job:
+            with Job(f"{flags} --backend {backend} --output {output}", RANKS) as job:
                 fault = disturb(job, chance) if faults.total() < args.faults else None
                 status = job.wait(60)
             assert status == 0 or (fault and status != 2), job.output

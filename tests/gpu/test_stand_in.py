@@ -73,6 +73,20 @@ def test_other_tasks_and_options_run(flags):
     assert summary("out")["status"] == "finished" and summary("out")["timing"]["backward_ms"] > 0
 
 
+@pytest.mark.parametrize(
+    ("model", "ranks", "flags"),
+    [("gpt2", 3, "--precision bf16 --sharding full"), ("transformer", 4, "--wire bf16 --sharding node")],
+)
+def test_sharded_weights_train_resume_and_predict(models, model, ranks, flags, request):
+    own, data = models[model]
+    nodes = request.getfixturevalue("cluster") if "node" in flags else []
+    flags = f"{own} --train {data} {SHORT} {flags} --bucket-size 2KB --device cuda --output out"
+    run(f"{flags} --max-steps 2", ranks, prefix=[*nodes, STAND_IN])
+    assert "resuming after update 2" in run(f"{flags} --max-steps 4", 2, prefix=[STAND_IN])
+    assert summary("out")["backend"] == "nccl" and records("out", "test")
+    on_stand_in(f"predict out {data} --output p.h5", 2)
+
+
 def test_a_checkpoint_crosses_the_device_unchanged():
     """Copies are real here and kernels are not, so an update changes nothing."""
     run("--max-steps 3 --global-batch 32 --output out")

@@ -78,7 +78,9 @@ def records(folder, split=None):
 
 
 def weights(folder, name="last"):
-    return load_file(Path(folder, f"{name}.safetensors"))
+    index = Path(folder, f"{name}.safetensors.index.json")
+    files = set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else [f"{name}.safetensors"]
+    return {key: values for file in files for key, values in load_file(Path(folder, file)).items()}
 
 
 def assert_close(actual, expected, tolerance=1e-8):

@@ -11,9 +11,13 @@ const DeterministicReducer* in_progress = nullptr;
 
 }  // namespace
 
-DeterministicReducer::DeterministicReducer(World& world, Communicator& communicator, const FlatWeights& weights,
-                                           GradientBuckets& gradients)
-    : world_(world), communicator_(communicator), weights_(weights), gradients_(gradients) {
+double squares_of(const at::Tensor& gradient) {
+  const auto length = static_cast<size_t>(gradient.numel());
+  return gradient.scalar_type() == at::kDouble ? sum_of_squares(gradient.const_data_ptr<double>(), length)
+                                               : sum_of_squares(gradient.const_data_ptr<float>(), length);
+}
+
+void require_reproducible_world(const World& world) {
   if (world.options().threads == 0) {
     throw InputError("reproducible needs WorldOptions::threads to be set, as the default changes with the rank count.");
   }
@@ -21,6 +25,12 @@ DeterministicReducer::DeterministicReducer(World& world, Communicator& communica
     throw InputError(option("reproducible"), " is for CPUs, as NCCL adds in an order of its own. Drop it, or use ",
                      option("device", "cpu"), ".");
   }
+}
+
+DeterministicReducer::DeterministicReducer(World& world, Communicator& communicator, const FlatWeights& weights,
+                                           GradientBuckets& gradients)
+    : world_(world), communicator_(communicator), weights_(weights), gradients_(gradients) {
+  require_reproducible_world(world);
 }
 
 DeterministicReducer::~DeterministicReducer() {
@@ -77,12 +87,8 @@ bool DeterministicReducer::round(bool more) {
 
 std::optional<double> DeterministicReducer::sum_of_squares() const {
   double total = 0;
-  for (size_t i = 0; world_.is_main() && i < weights_.parameters().size(); ++i) {
-    const at::Tensor gradient = weights_.view_in(gradients_.values(), i);
-    const auto length = static_cast<size_t>(gradient.numel());
-    total += gradient.scalar_type() == at::kDouble ? detail::sum_of_squares(gradient.const_data_ptr<double>(), length)
-                                                   : detail::sum_of_squares(gradient.const_data_ptr<float>(), length);
-  }
+  for (size_t i = 0; world_.is_main() && i < weights_.parameters().size(); ++i)
+    total += squares_of(weights_.view_in(gradients_.values(), i));
   return total;
 }
 

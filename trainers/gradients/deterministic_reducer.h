@@ -4,6 +4,12 @@
 
 namespace lockstep::detail {
 
+/// Throws an InputError unless the ranks' own arithmetic is the same on any rank count.
+void require_reproducible_world(const World& world);
+
+/// Of one whole gradient on the CPU, in an order that depends on nothing else.
+double squares_of(const at::Tensor& gradient);
+
 /// Adds the micro-batches' gradients in the order of their indices, whichever ranks made them.
 ///
 /// An update takes rounds, and in each every rank brings its next micro-batch, or nothing. Rank 0 first adds the sum so

@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/library.h>
 
+#include <lockstep/trainers/gradients/autograd_node.h>
 #include <lockstep/trainers/gradients/weight_casts.h>
 
 namespace lockstep::detail {
@@ -13,7 +14,7 @@ namespace autograd = torch::autograd;
 thread_local WeightCasts::Pass* current = nullptr;
 
 struct CastBackward final : autograd::Node {
-  CastBackward(GradientBuckets::Intake to, size_t index, const at::Tensor& weight)
+  CastBackward(GradientSink::Intake to, size_t index, const at::Tensor& weight)
       : Node(autograd::collect_next_edges(weight)), intake(std::move(to)), parameter(index) {}
 
   // Any other backward pass gets the gradient in the usual way, and autograd casts it.
@@ -25,19 +26,9 @@ struct CastBackward final : autograd::Node {
     return std::move(gradients);
   }
 
-  GradientBuckets::Intake intake;
+  GradientSink::Intake intake;
   size_t parameter;
 };
-
-// Later versions of LibTorch hold autograd's nodes by intrusive pointers.
-template <class Node, class... Arguments>
-auto make_node(const Arguments&... arguments) {
-  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
-    return c10::make_intrusive<Node>(arguments...);
-  } else {
-    return std::make_shared<Node>(arguments...);
-  }
-}
 
 // LibTorch's Linear multiplies by `weight.t()`, and so that is what autocast casts.
 bool is_transposed_leaf(const at::Tensor& tensor) {

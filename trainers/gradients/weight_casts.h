@@ -35,7 +35,7 @@ class WeightCasts {
 
  private:
   const FlatWeights& weights_;
-  GradientBuckets::Intake intake_;
+  GradientSink::Intake intake_;
   std::unordered_map<const c10::TensorImpl*, size_t> parameter_of_leaf_;
   OperatorOverride override_;
 };

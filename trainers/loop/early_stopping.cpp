@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/io/run_folder.h>
 #include <lockstep/runtime/option_names.h>
 #include <lockstep/trainers/loop/early_stopping.h>
@@ -54,7 +55,17 @@ void EarlyStopping::load(StateReader& state) {
   best_value_ = state.number("value");
   best_ = from_lines(state.text("record")).at(0);
   const StateReader weights = state.section("model");
-  for (const std::string& name : weights.tensor_names()) best_weights_[name] = weights.tensor(name);
+  Weights sharded;
+  std::ranges::copy_if(model_.parameters, std::back_inserter(sharded.parameters),
+                       [&](const auto& each) { return is_sharded(each.second) && weights.has(each.first); });
+  best_weights_ = sharded.mapped([](const at::Tensor& piece) { return at::empty(piece.sizes(), piece.scalar_type()); });
+  for (const std::string& name : weights.tensor_names()) {
+    if (best_weights_.contains(name)) {
+      weights.read_into(name, best_weights_[name]);
+    } else {
+      best_weights_[name] = weights.tensor(name);
+    }
+  }
 }
 
 }  // namespace lockstep::detail

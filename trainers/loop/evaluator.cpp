@@ -44,6 +44,7 @@ bool for_each_batch(TrainerState& trainer, const DataPointer& data, const Evalua
       visit(micro);
       if (!request.repeat) trainer.call(&Callback::after_step, event);
     }
+    if (trainer.sharded) trainer.sharded->end_round();
     if (round.index % rounds_between_flags != 0) continue;
     agree_flags(trainer.world);
     if (request.interruptible && World::flags().agreed(Flag::leave)) return false;

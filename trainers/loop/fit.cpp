@@ -48,7 +48,7 @@ Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& val
       options_(trainer.options),
       valid_(options_.evaluation.every.unit == Every::Unit::never ? nullptr : valid),
       loader_(world_, train, options_.loader),
-      early_stopping_(world_, options_.monitor, monitored_direction(options_)),
+      early_stopping_(world_, trainer.weights, options_.monitor, monitored_direction(options_)),
       evaluation_owed_(options_.evaluation.before_training) {
   validate_for_fit(options_, valid != nullptr);
   // With only a global batch, the micro-batch depends on the rank count, and so would its statistics.
@@ -274,7 +274,7 @@ void Fit::validate(Interruptible interruptible) {
   const InPhase phase(Phase::evaluation);
   const double started = now_seconds();
   // It works on copies, as a model may write to its weights in forward. One that shares them has promised not to.
-  const bool shared = options_.optimizers.empty() && options_.optimizer.share_weights;
+  const bool shared = trainer_.sharded || (options_.optimizers.empty() && options_.optimizer.share_weights);
   TensorMap copies = options_.evaluation.use_ema ? averaged_weights() : TensorMap();
   if (!shared) copies.merge(trainer_.weights.mapped([](const at::Tensor& tensor) { return tensor.clone(); }));
   std::optional<WeightSwap> swap(std::in_place, trainer_.weights, copies);
@@ -335,7 +335,7 @@ void Fit::finish() {
   optimizers_.clear();  // Frees their state, and gives each rank its own weights again.
   world_.barrier();
   const TensorMap live = trainer_.weights.all();
-  for (const auto& [name, values] : chosen) live.at(name).detach().copy_(values);
+  for (const auto& [name, values] : chosen) own_piece(live.at(name)).values.copy_(own_piece(values).values);
 }
 
 void Fit::leave() {
@@ -359,7 +359,7 @@ void Fit::report(const std::string& status) {
   Reporter& reporter = trainer_.reporter;
   const auto write = [&](const char* name, TensorMap instead_of_last) {
     instead_of_last.merge(trainer_.weights.all());
-    reporter.write_weights(name, std::move(instead_of_last));
+    reporter.write_weights(name, instead_of_last);
   };
   write("last", {});
   if (early_stopping_.best()) write("best", early_stopping_.best_weights());
@@ -396,6 +396,8 @@ void Fit::load(StateReader& state) {
     if (!synced || !syncs_unasked_) sync_batch_norm_.reset();
     if (syncs_unasked_ && !sync_batch_norm_) sync_batch_norm_.emplace(world_);
   }
+  if (sync_batch_norm_ && trainer_.sharded)
+    state.refuse_because(concat("it has synced batch norm, which ", option("sharding"), " cannot cover"));
   last_update_ = from_lines(state.text("last_update")).at(0);
   evaluated_at_ = state.integer("evaluated_at");
   if (evaluated_at_ >= 0) state.expect("valid_data", valid_fingerprint_, "the validation data");

@@ -23,8 +23,8 @@ void summarise(TrainerState& trainer, const Outcome& outcome) {
                    {"backend", outcome.optimizers.begin()->second.backend()}};
   summary.resumed_from_step = outcome.resumed_from;
   summary.best = outcome.best;
-  const char* unpicked = trainer.options.evaluation.use_ema ? "ema.safetensors" : "last.safetensors";
-  summary.tested_weights = outcome.best ? "best.safetensors" : unpicked;
+  const char* unpicked = trainer.options.evaluation.use_ema ? "ema" : "last";
+  summary.tested_weights = reporter.file_of_weights(outcome.best ? "best" : unpicked);
   summary.timing = outcome.step_timer.timing(world);
   if (const auto& earlier = reporter.earlier_summary(); earlier && outcome.resumed_from == trainer.step)
     summary.timing = earlier->timing;

@@ -14,7 +14,7 @@ using detail::TrainerState;
 void convert_to_fp64(const Weights& weights) {
   const TensorMap own = weights.all();
   const auto widen = [](const at::Tensor& tensor) {
-    return tensor.is_floating_point() ? tensor.to(at::kDouble) : tensor;
+    return tensor.is_floating_point() ? detail::retyped(tensor, at::kDouble) : tensor;
   };
   for (const auto& [name, wide] : weights.mapped(widen)) own.at(name).set_data(wide);
 }
@@ -49,6 +49,10 @@ Trainer::Trainer(World& world, Task& task, TrainerOptions options)
     : state_(std::make_unique<TrainerState>(world, task, std::move(options))) {
   detail::validate(state_->options);
   if (state_->options.precision == Precision::fp64) convert_to_fp64(state_->weights);
+  if (state_->options.sharding != Sharding::optimizer) {
+    detail::require_shardable(state_->options, task);
+    state_->sharded.emplace(world, state_->weights, state_->options);
+  }
   replicate(world, state_->weights);
 }
 

@@ -74,6 +74,21 @@ void validate_for_fit(const TrainerOptions& options, bool has_validation) {
             option("schedule", "plateau"));
 }
 
+void require_shardable(const TrainerOptions& options, const Task& task) {
+  const std::string mode = option("sharding", options.sharding == Sharding::full ? "full" : "node");
+  const auto refuse_if = [&](bool applies, const std::string& what) {
+    require(!applies, concat(mode, " cannot cover ", what, ". Change that, or drop it."));
+  };
+  const std::string obstacle = task.obstacle_to_sharding();
+  refuse_if(!obstacle.empty(), concat("this model, as ", obstacle));
+  refuse_if(!options.optimizers.empty(), "several optimizers");
+  refuse_if(options.optimizer.torch_optimizer != nullptr, "a LibTorch optimizer");
+  refuse_if(options.sync_batch_norm, option("sync-batch-norm"));
+  refuse_if(task.has_batch_norm() && options.loader.global_batch && !options.loader.batch_size,
+            concat("batch norm over the global batch, which ", option("global-batch"), " asks for without ",
+                   option("batch-size")));
+}
+
 void require_synced_update(const LoaderOptions& options, int ranks) {
   if (!options.global_batch || !options.batch_size || *options.batch_size * ranks >= *options.global_batch) return;
   throw InputError(option("sync-batch-norm"), " would take its statistics over ", *options.batch_size * ranks,

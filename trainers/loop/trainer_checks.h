@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <lockstep/trainers/task.h>
 #include <lockstep/trainers/trainer_options.h>
 
 namespace lockstep::detail {
@@ -19,5 +20,8 @@ void validate_for_fit(const TrainerOptions& options, bool has_validation);
 void require_synced_update(const LoaderOptions& options, int ranks);
 
 Direction monitored_direction(const TrainerOptions& options);
+
+/// Throws an InputError that names whatever does not go with sharded weights.
+void require_shardable(const TrainerOptions& options, const Task& task);
 
 }  // namespace lockstep::detail

@@ -3,6 +3,7 @@
 #include <lockstep/io/checkpointer.h>
 #include <lockstep/trainers/dispatch/gemm_override.h>
 #include <lockstep/trainers/reporting/reporter.h>
+#include <lockstep/trainers/sharding/sharded_weights.h>
 #include <lockstep/trainers/task.h>
 #include <lockstep/trainers/trainer_options.h>
 
@@ -17,13 +18,14 @@ struct TrainerState {
         task(of_task),
         options(std::move(chosen)),
         weights(task.weights()),
-        reporter(world, options.output, weights) {}
+        reporter(world, options.output, weights, options.sharding) {}
 
   World& world;
   Task& task;
   TrainerOptions options;
   Weights weights;
   Reporter reporter;
+  std::optional<ShardedWeights> sharded;
   /// It also holds the lock on the output folder.
   std::optional<Checkpointer> checkpointer;
   /// So that predicting alone gives the bits that a test after training gave.
@@ -37,9 +39,10 @@ struct TrainerState {
   Checkpointer* lock_folder() {
     if (!reporter.writes()) return nullptr;
     const OutputOptions& output = options.output;
-    checkpointer.emplace(
-        world,
-        CheckpointOptions{.folder = reporter.choose_folder(), .keep = output.keep, .shard_bytes = output.shard_bytes});
+    checkpointer.emplace(world, CheckpointOptions{.folder = reporter.choose_folder(),
+                                                  .keep = output.keep,
+                                                  .shard_bytes = output.shard_bytes,
+                                                  .blocking = sharded.has_value()});
     reporter.take_over_folder();
     return &*checkpointer;
   }

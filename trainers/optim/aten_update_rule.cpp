@@ -27,7 +27,7 @@ struct Launch {
 
 // This rank's slices of a flat buffer, as the rows of a view; and of a second, if the last bucket is shorter.
 Tensors own_slices(const UpdateOperands& parts, const at::Tensor& flat) {
-  const int64_t ranks = parts.communicator.size();
+  const int64_t ranks = parts.weights.layout().ranks;
   const std::vector<Bucket>& buckets = parts.weights.layout().buckets;
   if (ranks == 1 || buckets.empty()) return {flat};
   const int64_t length = buckets.front().length;
@@ -124,7 +124,7 @@ class AtenUpdateRule final : public ShardedUpdateRule {
     }
     for (const auto& [kind, launch] : launches) run(launch, step_counts_, plan.decision);
     blend_own_slices(parts_, plan);
-    for (const at::Tensor& range : bucket_views_) parts_.communicator.start_all_gather(range);
+    for (size_t bucket = 0; bucket < parts_.weights.layout().buckets.size(); ++bucket) start_sharing(bucket);
     parts_.communicator.finish_started();
   }
 

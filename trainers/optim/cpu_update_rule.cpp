@@ -46,9 +46,9 @@ class CpuUpdateRule final : public ShardedUpdateRule {
 
   // Each bucket's all-gather travels while the next bucket is updated.
   void apply(const UpdatePlan& plan) override {
-    for (size_t bucket = 0; bucket < bucket_views_.size(); ++bucket) {
+    for (size_t bucket = 0; bucket < blocks_.size(); ++bucket) {
       apply_to(bucket, plan);
-      parts_.communicator.start_all_gather(bucket_views_[bucket]);
+      start_sharing(bucket);
     }
     parts_.communicator.finish_started();
   }

@@ -4,7 +4,7 @@
 
 namespace lockstep::detail {
 
-Ema::Ema(const FlatWeights& weights, const NamedTensors& buffers, const EmaOptions& options)
+Ema::Ema(const WeightStore& weights, const NamedTensors& buffers, const EmaOptions& options)
     : weights_(weights), options_(options), shard_(weights.make_shard()) {
   for (const auto& [name, buffer] : buffers) {
     if (buffer.is_floating_point())
@@ -29,14 +29,10 @@ void Ema::follow_buffers(const UpdatePlan& plan) const {
   }
 }
 
-void Ema::gather_into(TensorMap& weights, Communicator& communicator) const {
-  const at::Tensor whole = at::empty({weights_.layout().total}, shard_.options());
-  for (const Bucket& bucket : weights_.layout().buckets) {
-    communicator.all_gather(shard_.narrow(0, bucket.begin / communicator.size(), bucket.length / communicator.size()),
-                            whole.narrow(0, bucket.begin, bucket.length));
-  }
+void Ema::gather_into(TensorMap& weights) const {
+  const std::vector<at::Tensor> averaged = weights_.tensors_of(shard_);
   for (size_t i = 0; i < weights_.parameters().size(); ++i) {
-    for (const std::string& name : weights_.parameters()[i].names) weights[name] = weights_.view_in(whole, i);
+    for (const std::string& name : weights_.parameters()[i].names) weights[name] = averaged[i];
   }
   for (const Buffer& buffer : buffers_) weights[buffer.name] = buffer.average.clone();
 }

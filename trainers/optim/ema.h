@@ -7,14 +7,14 @@ namespace lockstep::detail {
 /// The exponential moving average of the weights. Parameters are sharded; buffers are small, and whole on each rank.
 class Ema final : public Stateful {
  public:
-  Ema(const FlatWeights& weights, const NamedTensors& buffers, const EmaOptions& options);
+  Ema(const WeightStore& weights, const NamedTensors& buffers, const EmaOptions& options);
 
   /// Has `plan` move the parameters' average, if that is due after `updates_before` updates.
   void join(UpdatePlan& plan, int64_t updates_before) const;
   /// Does the same for the buffers, once they are rank 0's.
   void follow_buffers(const UpdatePlan& plan) const;
   /// Replaces the trained parameters and the float buffers in `weights`. Collective.
-  void gather_into(TensorMap& weights, Communicator& communicator) const;
+  void gather_into(TensorMap& weights) const;
 
   void save(StateWriter& state) const override;
   void load(StateReader& state) override;
@@ -26,7 +26,7 @@ class Ema final : public Stateful {
     at::Tensor average;
   };
 
-  const FlatWeights& weights_;
+  const WeightStore& weights_;
   EmaOptions options_;
   at::Tensor shard_;
   std::vector<Buffer> buffers_;

@@ -19,6 +19,7 @@
 #include <lockstep/trainers/optim/optimizer_checks.h>
 #include <lockstep/trainers/optim/totals.h>
 #include <lockstep/trainers/optimizer.h>
+#include <lockstep/trainers/sharding/sharded_gradients.h>
 
 namespace lockstep {
 namespace {
@@ -44,11 +45,39 @@ Communicator communicator_for(World& world, const OptimizerOptions& options) {
   return Communicator(world);
 }
 
-std::unique_ptr<detail::GradientExchange> exchange_for(World& world, const OptimizerOptions& options,
-                                                       Communicator& communicator, const detail::FlatWeights& weights,
-                                                       detail::GradientBuckets& gradients) {
-  if (!options.reproducible) return std::make_unique<detail::ReduceScatter>(gradients);
-  return std::make_unique<detail::DeterministicReducer>(world, communicator, weights, gradients);
+// An update has four parts: `weights` stores the parameters, `gradients` catches what backward makes, `exchange` adds
+// that up over the ranks, and a rule turns the sum into new weights. The first three depend on what is sharded.
+struct Buckets {
+  std::shared_ptr<detail::WeightStore> weights;
+  std::shared_ptr<detail::GradientSink> gradients;
+  std::shared_ptr<detail::GradientExchange> exchange;
+  std::unique_ptr<detail::WeightCasts> casts;
+};
+
+Buckets whole_buckets(World& world, Communicator& communicator, const std::vector<detail::Parameter>& trained,
+                      const OptimizerOptions& options) {
+  const bool on_gpu = world.has_gpu();
+  const auto weights = std::make_shared<detail::FlatWeights>(
+      communicator, trained, options.bucket_bytes.value_or(detail::usual_bucket_bytes(trained, on_gpu)),
+      options.share_weights ? Copies::per_node : Copies::per_rank);
+  const auto gradients = std::make_shared<detail::GradientBuckets>(communicator, *weights, options.wire, on_gpu);
+  Buckets made{.weights = weights, .gradients = gradients};
+  if (options.reproducible) {
+    made.exchange = std::make_shared<detail::DeterministicReducer>(world, communicator, *weights, *gradients);
+  } else {
+    made.exchange = std::make_shared<detail::ReduceScatter>(*gradients);
+  }
+  const bool mixed = options.precision == Precision::bf16 || options.precision == Precision::fp16;
+  if (on_gpu && mixed && options.share_weights)
+    made.casts = std::make_unique<detail::WeightCasts>(*weights, *gradients);
+  return made;
+}
+
+Buckets sliced_buckets(World& world, Communicator& communicator, detail::ShardedWeights& sharded,
+                       const std::vector<detail::Parameter>& trained, const OptimizerOptions& options) {
+  const auto weights = std::make_shared<detail::WeightSlices>(sharded, trained);
+  const auto gradients = std::make_shared<detail::ShardedGradients>(world, communicator, sharded, *weights, options);
+  return {.weights = weights, .gradients = gradients, .exchange = gradients};
 }
 
 void require_use_for_wire(const World& world, const at::Tensor& gradients) {
@@ -63,8 +92,6 @@ void require_use_for_wire(const World& world, const at::Tensor& gradients) {
 
 }  // namespace
 
-// An update has four parts: `weights` stores the parameters, `gradients` catches what backward makes, `exchange` adds
-// that up over the ranks, and `rule` turns the sum into new weights.
 struct Optimizer::Parts {
   Parts(World& in_world, const Weights& of_model, OptimizerOptions chosen)
       : world(in_world),
@@ -72,39 +99,35 @@ struct Optimizer::Parts {
         options(std::move(chosen)),
         selected(prepare(world, model, options)),
         communicator(communicator_for(world, options)),
-        weights(communicator, selected.trained,
-                options.bucket_bytes.value_or(detail::usual_bucket_bytes(selected.trained, on_gpu)),
-                options.share_weights ? Copies::per_node : Copies::per_rank),
-        gradients(communicator, weights, options.wire, on_gpu),
-        exchange(exchange_for(world, options, communicator, weights, gradients)),
+        buckets(sharded != nullptr ? sliced_buckets(world, communicator, *sharded, selected.trained, options)
+                                   : whole_buckets(world, communicator, selected.trained, options)),
         buffers(std::in_place, world, communicator, model.buffers),
-        rule(detail::make_update_rule(operands(), options, on_gpu)),
+        rule(detail::make_update_rule(operands(), options, world.has_gpu())),
         loss_scale(options),
         totals(selected.trained.size()),
         steps(selected.trained.size()) {
     options.lr = rule->own_rate().value_or(options.lr);
     if (options.ema) average.emplace(weights, model.buffers, *options.ema);
     if (options.wire == Wire::bf16) require_use_for_wire(world, gradients.values());
-    if (rule->clips_on_device() && !options.reproducible) clipper.emplace(communicator, options.clip);
-    const bool mixed = options.precision == Precision::bf16 || options.precision == Precision::fp16;
-    if (on_gpu && mixed && options.share_weights) casts.emplace(weights, gradients);
+    if (rule->clips_on_device() && !options.reproducible && sharded == nullptr)
+      clipper.emplace(communicator, options.clip);
   }
 
   World& world;
-  bool on_gpu = world.has_gpu();
   Weights model;
+  detail::ShardedWeights* sharded = detail::ShardedWeights::of(model);
   OptimizerOptions options;
   detail::SelectedParameters selected;
   Communicator communicator;
-  detail::FlatWeights weights;
-  detail::GradientBuckets gradients;
-  std::unique_ptr<detail::GradientExchange> exchange;
+  Buckets buckets;
+  detail::WeightStore& weights = *buckets.weights;
+  detail::GradientSink& gradients = *buckets.gradients;
+  detail::GradientExchange& exchange = *buckets.exchange;
   std::optional<detail::BufferSync> buffers;
   bool forwards_in_turn = false;
   std::unique_ptr<detail::UpdateRule> rule;
   std::optional<detail::Ema> average;
   std::optional<detail::DeviceClipper> clipper;
-  std::optional<detail::WeightCasts> casts;
   detail::GradScaler loss_scale;
   detail::Plateau plateau;
   detail::OperatorOverride gemm = detail::override_gemm();
@@ -159,7 +182,7 @@ struct Optimizer::Parts {
   // The one small allreduce of an update. With a clipper, the losses and the norm are left for later.
   Scores sum_up() {
     if (!clipper) {
-      const std::optional<double> prescribed = exchange->sum_of_squares();
+      const std::optional<double> prescribed = exchange.sum_of_squares();
       const at::Tensor squares = prescribed ? at::full({}, *prescribed, at::kDouble) : rule->sum_of_squares();
       totals[Totals::squares] = resolve_losses(read_losses_and(squares));
     }
@@ -176,11 +199,6 @@ struct Optimizer::Parts {
     }
     World::flags().count_votes(totals.flags());
     return losses;
-  }
-
-  // A model may write to its weights in forward, and a rank with fewer passes has then missed a write.
-  void even_out_weights() {
-    if (!weights.shared() && !passes_were_equal()) communicator.broadcast(weights.values());
   }
 
   bool passes_were_equal() {
@@ -269,11 +287,12 @@ struct Optimizer::Parts {
     detail::require_still_frozen(selected);
 
     weights.reclaim();
-    exchange->finish();
+    exchange.finish();
     totals[Totals::changed_buffers] = state == Buffers::watched && !buffers->first_changed().empty() ? 1 : 0;
     StepResult result{.losses = sum_up(), .lr = scheduled(options.lr), .loss_scale = loss_scale.scale()};
     result.weight = totals[Totals::weight];
-    even_out_weights();
+    // A model may write to its weights in forward, and a rank with fewer passes has then missed a write.
+    if (!passes_were_equal()) weights.even_out();
     if (totals[Totals::changed_buffers] > 0 && totals[Totals::passes] > 1) return std::nullopt;
 
     ++attempted;
@@ -334,10 +353,10 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
     self.gradients.backward(widen ? loss.value.to(at::kFloat) : loss.value,
                             {.factor = factor,
                              .keep_graph = loss.keep_graph,
-                             .sends = micro.last && !communicates && self.exchange->overlaps_backward(),
+                             .sends = micro.last && !communicates && self.exchange.overlaps_backward(),
                              .is_spare = loss.weight == 0 && micro.rows.empty()});
   }
-  self.exchange->add_pass(micro);
+  self.exchange.add_pass(micro);
   detail::RunningStatistics::count_pass();
 }
 
@@ -359,12 +378,12 @@ StepResult descend(Optimizer& optimizer, const Update& update, const std::functi
   const auto forward = [&](const MicroBatch& micro) {
     const Autocast autocast = optimizer.autocast();
     std::optional<detail::WeightCasts::Pass> casts;
-    if (self.casts) casts.emplace(*self.casts);
+    if (self.buckets.casts) casts.emplace(*self.buckets.casts);
     return loss_of(micro);
   };
   const auto backward = [&](const Loss& loss, const MicroBatch& micro) { optimizer.backward(loss, micro); };
   // Passes that wait for each other cannot take turns.
-  const bool may_take_turns = self.world.size() > 1 && !self.world.forward_communicates() &&
+  const bool may_take_turns = self.world.size() > 1 && !self.world.forward_communicates() && self.sharded == nullptr &&
                               std::ranges::none_of(update.micro_batches(), &MicroBatch::equal_passes);
   if (may_take_turns) self.buffers->remember();
   if (!may_take_turns || !self.forwards_in_turn) {
@@ -374,7 +393,7 @@ StepResult descend(Optimizer& optimizer, const Update& update, const std::functi
   }
   // No bucket leaves early, as other ranks may still be at their forward passes.
   self.buffers->run_in_turn(update, forward, [&](const Loss& loss, MicroBatch micro) {
-    micro.last = micro.last && !self.exchange->overlaps_backward();
+    micro.last = micro.last && !self.exchange.overlaps_backward();
     backward(loss, micro);
   });
   return self.step(Buffers::in_step).value_or(StepResult());
@@ -415,7 +434,7 @@ TensorMap Optimizer::average() {
   if (!parts_->average) throw Error("this optimizer keeps no average. Set OptimizerOptions::ema.");
   TensorMap weights = parts_->model.all();
   for (auto& [name, tensor] : weights) tensor = tensor.detach();
-  if (parts_->applied > 0) parts_->average->gather_into(weights, parts_->communicator);
+  if (parts_->applied > 0) parts_->average->gather_into(weights);
   return weights;
 }
 

@@ -24,7 +24,7 @@ class TorchUpdateRule final : public UpdateRule {
   std::optional<double> own_rate() const override { return rates_.at(0); }
 
   void apply(const UpdatePlan& plan) override {
-    const FlatWeights& weights = parts_.weights;
+    const auto& weights = dynamic_cast<const FlatWeights&>(parts_.weights);
     for (const Bucket& bucket : weights.layout().buckets) {
       parts_.communicator.start_all_gather(parts_.gradients.narrow(0, bucket.begin, bucket.length));
     }

@@ -61,6 +61,10 @@ ShardedUpdateRule::ShardedUpdateRule(UpdateOperands parts, Formula formula)
   }
 }
 
+void ShardedUpdateRule::start_sharing(size_t bucket) const {
+  if (parts_.weights.layout().ranks > 1) parts_.communicator.start_all_gather(bucket_views_[bucket]);
+}
+
 void ShardedUpdateRule::save(StateWriter& state) const {
   state.put("moments", join(moment_names_));
   for (size_t i = 0; i < moments_.size(); ++i) parts_.weights.save_shard(state.section(moment_names_[i]), moments_[i]);

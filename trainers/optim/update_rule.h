@@ -32,13 +32,13 @@ class UpdateRule : public Stateful {
   virtual bool clips_on_device() const { return false; }
   /// The learning rate, if the rule came with one.
   virtual std::optional<double> own_rate() const { return std::nullopt; }
-  /// Leaves every rank with the whole new weights.
+  /// Leaves all of each rank's buffer of weights new.
   virtual void apply(const UpdatePlan& plan) = 0;
 };
 
 struct UpdateOperands {
   Communicator& communicator;
-  const FlatWeights& weights;
+  const WeightStore& weights;
   at::Tensor gradients;
 };
 
@@ -51,11 +51,14 @@ class ShardedUpdateRule : public UpdateRule {
   void load(StateReader& state) final;
 
  protected:
+  /// Begins to send this rank's new slice of a bucket to the ranks that hold that too.
+  void start_sharing(size_t bucket) const;
+
   UpdateOperands parts_;
   std::vector<at::Tensor> moments_;
-  std::vector<at::Tensor> bucket_views_;  // Each bucket's weights.
 
  private:
+  std::vector<at::Tensor> bucket_views_;  // Each bucket's weights.
   std::vector<std::string> moment_names_;
 };
 

@@ -1,6 +1,5 @@
 #include <ATen/ceil_div.h>
 
-#include <lockstep/runtime/huge_pages.h>
 #include <lockstep/trainers/parameters/flat_weights.h>
 
 namespace lockstep::detail {
@@ -26,12 +25,12 @@ int64_t usual_bucket_bytes(const std::vector<Parameter>& parameters, bool on_gpu
   return at::round_up<int64_t>(at::ceil_div(bytes, buckets), sizeof(double));
 }
 
-FlatWeights::FlatWeights(Communicator& communicator, std::vector<Parameter> parameters, int64_t bucket_bytes,
+FlatWeights::FlatWeights(Communicator& communicator, const std::vector<Parameter>& parameters, int64_t bucket_bytes,
                          Copies copies)
-    : parameters_(std::move(parameters)),
-      layout_(lay_out(parameters_, bucket_bytes, communicator)),
-      values_(communicator.allocate(layout_.total, parameters_.front().tensor().scalar_type(), copies)),
+    : WeightStore(parameters, lay_out(parameters, bucket_bytes, communicator)),
+      communicator_(communicator),
       shared_(copies == Copies::per_node) {
+  values_ = communicator.allocate(layout_.total, parameters_.front().tensor().scalar_type(), copies);
   for (size_t parameter = 0; parameter < parameters_.size(); ++parameter) {
     places_.push_back(view_in(values_, parameter).copy_(parameters_[parameter].tensor().detach()));
     bind(parameter);
@@ -57,31 +56,19 @@ at::Tensor FlatWeights::view_in(const at::Tensor& flat, size_t parameter) const 
   return flat.narrow(0, layout_.offsets[parameter], tensor.numel()).view(tensor.sizes());
 }
 
-at::Tensor FlatWeights::make_shard() const { return large_zeros(layout_.shard, values_.options()); }
-
-std::vector<std::vector<Piece>> FlatWeights::pieces_of(const at::Tensor& shard) const {
-  std::vector<std::vector<Piece>> pieces(parameters_.size());
+std::vector<at::Tensor> FlatWeights::tensors_of(const at::Tensor& shard) const {
+  const at::Tensor whole = at::empty({layout_.total}, shard.options());
   for (const Bucket& bucket : layout_.buckets) {
-    for (const Segment& segment : bucket.mine) {
-      pieces[segment.parameter].push_back(
-          {.offset = segment.in_parameter, .values = shard.narrow(0, segment.in_shard, segment.length)});
-    }
+    communicator_.all_gather(shard.narrow(0, bucket.begin / layout_.ranks, bucket.length / layout_.ranks),
+                             whole.narrow(0, bucket.begin, bucket.length));
   }
-  return pieces;
+  std::vector<at::Tensor> tensors;
+  for (size_t i = 0; i < parameters_.size(); ++i) tensors.push_back(view_in(whole, i));
+  return tensors;
 }
 
-void FlatWeights::save_shard(StateWriter state, const at::Tensor& shard) const {
-  const auto pieces = pieces_of(shard);
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    state.put_sharded(parameters_[i].name(), places_[i].sizes(), values_.scalar_type(), pieces[i]);
-  }
-}
-
-void FlatWeights::load_shard(const StateReader& state, const at::Tensor& shard) const {
-  const auto pieces = pieces_of(shard);
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    state.read_sharded(parameters_[i].name(), places_[i].sizes(), values_.scalar_type(), pieces[i]);
-  }
+void FlatWeights::even_out() {
+  if (!shared_) communicator_.broadcast(values_);
 }
 
 void FlatWeights::reclaim() {
@@ -98,12 +85,6 @@ void FlatWeights::reclaim() {
       place.copy_(leaf.detach());
       bind(parameter);
     }
-  }
-}
-
-void FlatWeights::mark_changed() const {
-  for (const Parameter& parameter : parameters_) {
-    for (const at::Tensor& leaf : parameter.leaves) leaf.unsafeGetTensorImpl()->bump_version();
   }
 }
 

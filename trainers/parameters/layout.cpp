@@ -5,10 +5,9 @@
 #include <lockstep/trainers/parameters/layout.h>
 
 namespace lockstep::detail {
-namespace {}  // namespace
 
-Layout::Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int rank, int ranks)
-    : offsets(parameter_sizes.size()) {
+Layout::Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int own_rank, int rank_count)
+    : offsets(parameter_sizes.size()), rank(own_rank), ranks(rank_count) {
   for (size_t parameter = offsets.size(); parameter-- > 0;) {
     offsets[parameter] = total;
     total = at::round_up(total + parameter_sizes[parameter], alignment);

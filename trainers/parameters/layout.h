@@ -27,10 +27,14 @@ struct Bucket {
 /// rank's slices, end to end, are its shard.
 struct Layout {
   static constexpr int64_t alignment = 16;
-  Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int rank, int ranks);
+  /// For a buffer that holds nothing but a shard, whose maker fills in the rest.
+  Layout() = default;
+  Layout(const std::vector<int64_t>& parameter_sizes, int64_t bucket_elements, int own_rank, int rank_count);
 
   std::vector<int64_t> offsets;
   std::vector<Bucket> buckets;
+  int rank = 0;
+  int ranks = 1;
   int64_t total = 0;
   int64_t shard = 0;
 };

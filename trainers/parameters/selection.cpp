@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/runtime/option_names.h>
 #include <lockstep/trainers/parameters/selection.h>
 
@@ -15,11 +16,12 @@ bool matches(const std::string& pattern, const Parameter& parameter) {
 
 std::vector<Parameter> merge_tied(const Weights& weights) {
   std::vector<Parameter> parameters;
-  std::map<const void*, size_t> at_address;
+  std::map<std::pair<const void*, int64_t>, size_t> at_address;
   for (const auto& entry : weights.parameters) {
     const auto& [name, tensor] = entry;
     if (!tensor.is_leaf()) throw InputError(quote(name), " is the result of a computation. Pass the leaf tensor.");
-    const void* address = tensor.numel() > 0 ? tensor.const_data_ptr() : tensor.unsafeGetTensorImpl();
+    const auto address =
+        tensor.numel() > 0 ? address_of(tensor) : std::pair<const void*, int64_t>(tensor.unsafeGetTensorImpl(), -1);
     const auto [place, is_new] = at_address.emplace(address, parameters.size());
     Parameter& parameter = is_new ? parameters.emplace_back() : parameters[place->second];
     if (!is_new && !tied(parameter.tensor(), tensor)) {

@@ -1,4 +1,5 @@
 #include <lockstep/collectives/ranks.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/runtime/option_names.h>
 #include <lockstep/runtime/timeline.h>
 #include <lockstep/trainers/reporting/progress.h>
@@ -7,8 +8,10 @@
 namespace lockstep::detail {
 
 // A checkpoint holds the whole log for as long as that costs no more than the weights do.
-Reporter::Reporter(World& world, const OutputOptions& options, const Weights& weights)
-    : world_(world), options_(options) {
+Reporter::Reporter(World& world, const OutputOptions& options, const Weights& weights, Sharding sharding)
+    : world_(world),
+      options_(options),
+      weights_shard_bytes_(sharding == Sharding::optimizer ? SIZE_MAX : static_cast<size_t>(options.shard_bytes)) {
   for (const auto& [name, tensor] : weights.parameters)
     most_saved_log_bytes_ += tensor.requires_grad() ? tensor.nbytes() : 0;
   most_saved_log_bytes_ = std::max(most_saved_log_bytes_, size_t{64} << 10U);
@@ -109,9 +112,11 @@ void Reporter::write_trace() {
   write([&] { folder_->write_trace(events); });
 }
 
-void Reporter::write_weights(const std::string& name, TensorMap weights) {
-  write([&] {
-    NamedTensorFile file{.tensors = std::move(weights), .metadata = options_.metadata};
+void Reporter::write_weights(const std::string& name, const TensorMap& weights) {
+  if (!writes()) return;
+  const SlowPhase phase("writing the run's files");
+  weights_files_[name] = on_main_with_whole(world_, weights, [&](const TensorMap& whole) {
+    NamedTensorFile file{.tensors = whole, .metadata = options_.metadata};
     if (!omitted_.empty() && digest_of(file.tensors, omitted_) == omitted_digest_) {
       for (const std::string& omitted : omitted_) file.tensors.erase(omitted);
       file.metadata[omitted_weights_key] = omitted_digest_;
@@ -119,8 +124,13 @@ void Reporter::write_weights(const std::string& name, TensorMap weights) {
       world_.print("The frozen weights are no longer those that the model came with, so ", name,
                    ".safetensors has them too.");
     }
-    folder_->write_weights(name, file);
+    return folder_->write_weights(name, file, weights_shard_bytes_);
   });
+}
+
+std::string Reporter::file_of_weights(const std::string& name) const {
+  const auto found = weights_files_.find(name);
+  return found == weights_files_.end() ? name + ".safetensors" : found->second;
 }
 
 void Reporter::write_predictions(const std::string& split, const TensorMap& tensors) {

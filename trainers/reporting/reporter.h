@@ -11,7 +11,7 @@ namespace lockstep::detail {
 /// A run's history, and all that it leaves in its output folder. Calls that write are collective.
 class Reporter final : public Stateful {
  public:
-  Reporter(World& world, const OutputOptions& options, const Weights& weights);
+  Reporter(World& world, const OutputOptions& options, const Weights& weights, Sharding sharding);
 
   /// Reads what the folder holds, and writes nothing.
   void look();
@@ -45,7 +45,9 @@ class Reporter final : public Stateful {
   Summary summary;
   void write_summary();
   void write_trace();
-  void write_weights(const std::string& name, TensorMap weights);
+  void write_weights(const std::string& name, const TensorMap& weights);
+  /// The file, or the index of the files, that has the weights that were written under that name.
+  std::string file_of_weights(const std::string& name) const;
   void write_predictions(const std::string& split, const TensorMap& tensors);
 
   void save(StateWriter& state) const override;
@@ -59,6 +61,8 @@ class Reporter final : public Stateful {
   std::filesystem::path path_;
   std::optional<RunFolder> folder_;            // On rank 0.
   mutable std::optional<LogJournal> journal_;  // On rank 0.
+  size_t weights_shard_bytes_;
+  std::map<std::string, std::string> weights_files_;
   std::set<std::string> omitted_;
   std::string omitted_digest_;  // On rank 0.
   size_t most_saved_log_bytes_ = 0;

@@ -1,6 +1,7 @@
 // An archive is a zip file with one top folder. That holds models/model.json, and under data/ the weights and the
 // constants. The companion adds lockstep/, with the same layout for the graph of evaluation mode, less the weights;
 // and there the id that the model pads with, the names of its classes, and the id of the job that it was prepared for.
+// Of a large model, the weights are in safetensors files beside it, which lockstep/linked_weights.json lists.
 
 #include <algorithm>
 
@@ -29,7 +30,7 @@ void erase_metadata(Json& part) {
 class ArchiveReader {
  public:
   ArchiveReader(const std::filesystem::path& path, std::optional<at::ScalarType> type)
-      : name_(detail::quote_path(path)), zip_(path), type_(type) {
+      : name_(detail::quote_path(path)), folder_(path.parent_path()), zip_(path), type_(type) {
     const std::string first = zip_.names().empty() ? "" : zip_.names().front();
     top_ = first.substr(0, first.find('/') + 1);
     if (!has("models/model.json")) {
@@ -48,7 +49,7 @@ class ArchiveReader {
     }
     retype_.from = main_float_type(program);
     retype_.to = type_.value_or(retype_.from);
-    weights_ = read_stored_tensors(zip_, listing, retype_, facts().unsupported, digest_, all_.unread);
+    weights_ = read_stored_tensors(zip_, listing, retype_, facts().unsupported, digest_, linked_weights());
     all_.training = bind(program, "");
     facts().versions = concat("PyTorch ", printable(program.value("torch_version", "?")), ", schema ", known_schema,
                               '.', program["schema_version"].at("minor").get<int>());
@@ -72,6 +73,13 @@ class ArchiveReader {
  private:
   ExportedFacts& facts() { return all_.facts; }
   bool has(const std::string& entry) const { return std::ranges::count(zip_.names(), top_ + entry) > 0; }
+
+  TensorMap linked_weights() {
+    if (!has("lockstep/linked_weights.json")) return {};
+    const std::string listing = zip_.read(top_ + "lockstep/linked_weights.json");
+    digest_.add(listing);
+    return open_linked_weights(folder_ / "weights", listing);
+  }
 
   Json read_program(const std::string& folder) const {
     Json program = Json::parse(zip_.read(top_ + folder + "models/model.json"));
@@ -133,7 +141,7 @@ class ArchiveReader {
 
   Program bind(const Json& program, const std::string& folder) {
     const TensorMap constants = read_stored_tensors(zip_, top_ + folder + "data/constants/model_constants_config.json",
-                                                    retype_, facts().unsupported, digest_, all_.unread);
+                                                    retype_, facts().unsupported, digest_);
     const Json& module = program.at("graph_module");
     Program bound{.graph = read_graph(module.at("graph"), retype_, facts().unsupported)};
     make_portable(bound.graph);
@@ -258,6 +266,7 @@ class ArchiveReader {
   }
 
   std::string name_;
+  std::filesystem::path folder_;
   detail::ZipFile zip_;
   std::optional<at::ScalarType> type_;
   std::string top_;

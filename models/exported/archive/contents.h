@@ -13,10 +13,8 @@ struct Weight {
 
 struct Contents {
   ExportedFacts facts;
-  /// The state_dict, in its order.
+  /// The state_dict, in its order. The parameters are unread.
   std::vector<Weight> weights;
-  /// The frozen ones among them, which have no values yet.
-  std::vector<UnreadTensor> unread;
   Program training;
   Program evaluation;
 };

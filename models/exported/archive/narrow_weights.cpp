@@ -3,6 +3,7 @@
 
 #include <ATen/ops/embedding.h>
 
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/models/exported/archive/narrow_weights.h>
 #include <lockstep/models/exported/passes/pattern.h>
 #include <lockstep/trainers/operators.h>
@@ -75,7 +76,7 @@ void fit_narrow_weights(std::span<Program* const> programs) {
     const bool stays = !weight.tensor.requires_grad() && weight.tensor.dim() == 2 && weight.wanted == at::kFloat &&
                        std::ranges::all_of(weight.readers, [](const auto& each) { return each.second != nullptr; });
     if (!stays) {
-      weight.tensor.set_data(weight.tensor.detach().to(weight.wanted));
+      weight.tensor.set_data(detail::retyped(weight.tensor.detach(), weight.wanted));
       continue;
     }
     for (const auto& [node, function] : weight.readers) node->function = function;

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <lockstep/io/hollow_tensor.h>
+#include <lockstep/io/safetensors.h>
 #include <lockstep/models/exported/archive/stored_tensors.h>
 #include <lockstep/runtime/error.h>
 
@@ -41,20 +43,28 @@ at::Tensor copy_as(const at::Tensor& values, at::ScalarType type) {
   return values.to(type, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
 }
 
-UnreadTensor leave_unread(const detail::ZipFile& archive, const std::string& entry, const View& view,
-                          at::ScalarType type) {
-  const at::Tensor tensor = at::empty(view.sizes, type);
-  return {.tensor = tensor, .read = [=] {
-            std::string storage = archive.read(entry);
-            return copy_as(within(storage, view, entry), tensor.scalar_type());
-          }};
+at::Tensor leave_unread(const detail::ZipFile& archive, const std::string& entry, const View& view,
+                        at::ScalarType type) {
+  return detail::unread_tensor(view.sizes, type, [=](int64_t begin, int64_t count) {
+    std::string storage = archive.read(entry);
+    return within(storage, view, entry).reshape(-1).narrow(0, begin, count).clone(at::MemoryFormat::Contiguous);
+  });
+}
+
+at::Tensor link_to(const at::Tensor& linked, const View& view, const std::string& name, at::ScalarType type) {
+  if (linked.sizes() != view.sizes) {
+    throw InputError("the weight ", quote(name), " is ", linked.sizes(), " in its file, and the model takes ",
+                     at::IntArrayRef(view.sizes), ". Prepare the job again.");
+  }
+  return detail::unread_tensor(
+      view.sizes, type, [linked](int64_t begin, int64_t count) { return detail::read_range(linked, begin, count); });
 }
 
 }  // namespace
 
 TensorMap read_stored_tensors(const detail::ZipFile& archive, const std::string& listing, const Retyping& retype,
                               std::vector<std::string>& unsupported, detail::Checksum& digest,
-                              std::vector<UnreadTensor>& unread) {
+                              const TensorMap& linked) {
   const Json entries = Json::parse(archive.read(listing)).at("config");
   TensorMap tensors;
   std::map<std::string, std::vector<std::string>> names_by_file;
@@ -79,17 +89,35 @@ TensorMap read_stored_tensors(const detail::ZipFile& archive, const std::string&
       at::Tensor& copy = copies[view];
       const bool is_parameter = entry.at("is_param");
       const bool is_trained = is_parameter && entry["tensor_meta"].at("requires_grad").get<bool>();
-      if (!copy.defined() || copy.numel() == 0) {
+      if (!copy.defined() && linked.contains(name)) {
+        copy = link_to(linked.at(name), view, name, retype(view.type));
+      } else if (!copy.defined() || copy.numel() == 0) {
         const at::Tensor values = within(storage, view, name);
-        copy = is_parameter && !is_trained
-                   ? unread.emplace_back(leave_unread(archive, path, view, retype(view.type))).tensor
-                   : copy_as(values, retype(view.type));
+        copy = is_parameter ? leave_unread(archive, path, view, retype(view.type)) : copy_as(values, retype(view.type));
       }
       if (is_trained) copy.requires_grad_();
       tensors[name] = copy;
     }
   }
   return tensors;
+}
+
+TensorMap open_linked_weights(const std::filesystem::path& folder, const std::string& listing) {
+  const Json places = Json::parse(listing).at("weights");
+  std::map<std::string, TensorMap> files;
+  TensorMap linked;
+  for (const auto& [name, place] : places.items()) {
+    const std::string file = place.at("file");
+    const std::string key = place.at("key");
+    const std::filesystem::path path = folder / std::filesystem::path(file).filename();
+    if (!files.contains(file) && std::filesystem::exists(path)) files[file] = detail::open_safetensors(path).tensors;
+    if (!files[file].contains(key)) {
+      throw InputError("the model's weight ", quote(key), " belongs in ", detail::quote_path(path),
+                       ", and is not there. Copy the job's whole folder.");
+    }
+    linked[name] = files[file][key];
+  }
+  return linked;
 }
 
 at::ScalarType main_float_type(const Json& program) {

@@ -1,7 +1,10 @@
+#include <set>
+
 #include <ATen/ScalarOps.h>
 
 #include <lockstep/models/exported/graph/graph.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 namespace {
@@ -41,6 +44,40 @@ c10::IValue list_value(const Operand& operand, const Values& slots, c10::Device 
   }
 }
 
+void run_operator(const Node& node, Values& stack) {
+  if (node.fills) clamp_fill(stack);
+  if (node.op && node.function == nullptr) {
+    node.op->callBoxed(stack);
+  } else {
+    stack = {node.function(stack)};
+  }
+}
+
+void list_tensors(c10::ArrayRef<c10::IValue> values, std::vector<at::Tensor>& tensors) {
+  for (const c10::IValue& value : values) {
+    if (value.isTensor()) tensors.push_back(value.toTensor());
+    if (value.isList()) list_tensors(value.toListRef(), tensors);
+  }
+}
+
+void run_on_hollow_weights(const Node& node, Values& stack) {
+  static const std::set<std::string> cast_by_autocast{"aten::linear", "aten::addmm",  "aten::mm",     "aten::bmm",
+                                                      "aten::matmul", "aten::conv1d", "aten::conv2d", "aten::conv3d"};
+  const bool casts = node.op && cast_by_autocast.contains(node.op->schema().name());
+  for (c10::IValue& value : stack) {
+    if (casts && value.isTensor()) value = detail::in_compute_type(value.toTensor());
+  }
+  std::vector<at::Tensor> tensors;
+  list_tensors(stack, tensors);
+  const detail::WeightUse use(tensors);
+  run_operator(node, stack);
+  // An embedding's gradient takes only the indices.
+  if (node.target == "aten.embedding.default" || node.target == "lockstep.embedding") return;
+  tensors.clear();
+  list_tensors(stack, tensors);
+  for (const at::Tensor& result : tensors) use.again_in_backward(result);
+}
+
 }  // namespace
 
 c10::IValue Operand::value(const Values& slots, c10::Device device) const {
@@ -66,12 +103,16 @@ const Operand* Node::argument(std::string_view name) const {
 Operand* Node::argument(std::string_view name) { return const_cast<Operand*>(std::as_const(*this).argument(name)); }
 
 void Node::call(Values& stack) const {
-  if (fills) clamp_fill(stack);
-  if (op && function == nullptr) {
-    op->callBoxed(stack);
-  } else {
-    stack = {function(stack)};
-  }
+  detail::HollowStorage::any_exists() && !only_takes_view() ? run_on_hollow_weights(*this, stack)
+                                                            : run_operator(*this, stack);
+}
+
+bool Node::only_takes_view() const {
+  static const std::set<std::string> views{"aten::sym_size",  "aten::t",      "aten::transpose",       "aten::permute",
+                                           "aten::slice",     "aten::select", "aten::expand",          "aten::squeeze",
+                                           "aten::unsqueeze", "aten::detach", "aten::alias",           "aten::split",
+                                           "aten::chunk",     "aten::unbind", "aten::split_with_sizes"};
+  return op && views.contains(op->schema().name());
 }
 
 std::string Node::describe() const { return printable(source.empty() ? target : concat(target, " (", source, ')')); }

@@ -73,8 +73,11 @@ struct Node {
   /// The outermost numbered module that it is in, such as `encoder.layers.3`; or nothing.
   std::string block;
 
-  /// Replaces the arguments of an operator or a function with its results.
+  /// Replaces the arguments of an operator or a function with its results. It fetches weights that are hollow.
   void call(Values& stack) const;
+
+  /// Whether its results are always views of its first argument, or that one's sizes.
+  bool only_takes_view() const;
 
   /// Null if the operator has no such argument.
   Operand* argument(std::string_view name);

@@ -2,8 +2,10 @@
 #include <torch/nn/module.h>
 
 #include <lockstep/collectives/node_share.h>
+#include <lockstep/io/hollow_tensor.h>
 #include <lockstep/models/exported/archive/contents.h>
 #include <lockstep/models/exported/model/pass_report.h>
+#include <lockstep/models/exported/model/size_estimate.h>
 #include <lockstep/models/exported_model.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/option_names.h>
@@ -33,16 +35,22 @@ std::shared_ptr<torch::nn::Module> module_of(const std::vector<exported::Weight>
   return root;
 }
 
-void read_own_copy(exported::Contents& contents) {
-  for (const auto& [tensor, read] : std::exchange(contents.unread, {})) tensor.set_data(read());
+// Each once, however many names it has.
+std::vector<at::Tensor> unread_weights(const exported::Contents& contents) {
+  std::vector<at::Tensor> unread;
+  std::set<const void*> seen;
+  for (const exported::Weight& weight : contents.weights) {
+    if (detail::is_unread(weight.values) && seen.insert(weight.values.unsafeGetTensorImpl()).second)
+      unread.push_back(weight.values);
+  }
+  return unread;
 }
 
-void require_all_read(const exported::Contents& contents) {
-  if (!contents.unread.empty()) throw Error("with share_frozen_weights, call read_frozen_weights before any pass");
+void read_own_copies(const exported::Contents& contents) {
+  for (const at::Tensor& tensor : unread_weights(contents)) tensor.set_data(detail::read_values(tensor));
 }
 
 TensorMap run_aside(exported::Contents& contents, const TensorMap& inputs, exported::Program::Pass pass) {
-  require_all_read(contents);
   const c10::AutoGradMode no_gradients(false);
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const at::Tensor random_state = generator.get_state();
@@ -93,7 +101,7 @@ ExportedModel::ExportedModel(const std::filesystem::path& archive, at::ScalarTyp
                                                : "has no blocks in a ModuleList or a Sequential",
                      ". Drop it, or change the model.");
   }
-  if (!options.share_frozen_weights || facts().writes_parameters) read_own_copy(parts_->contents);
+  if (!options.leave_weights_unread || facts().writes_parameters) read_own_copies(parts_->contents);
   try {
     parts_->module = module_of(parts_->contents.weights);
   } catch (const c10::Error& error) {
@@ -102,17 +110,26 @@ ExportedModel::ExportedModel(const std::filesystem::path& archive, at::ScalarTyp
   }
 }
 
-void ExportedModel::read_frozen_weights(World& world) const {
-  const std::vector<exported::UnreadTensor> unread = std::exchange(parts_->contents.unread, {});
-  if (unread.empty()) return;
-  const SlowPhase phase("reading the frozen weights");
-  const detail::NodeShare share = detail::share_on_node(world, [&] {
-    detail::NodeShare made;
-    for (const exported::UnreadTensor& each : unread) made.tensors.push_back(each.read());
-    return made;
-  });
-  if (share.tensors.size() != unread.size()) throw InputError("the ranks have read different archives. Start again.");
-  for (size_t i = 0; i < unread.size(); ++i) unread[i].tensor.set_data(share.tensors[i]);
+void ExportedModel::read_weights(World& world) const {
+  const SlowPhase phase("reading the weights");
+  std::vector<at::Tensor> frozen = unread_weights(parts_->contents);
+  std::erase_if(frozen, [](const at::Tensor& each) { return each.requires_grad(); });
+  if (!frozen.empty()) {
+    const detail::NodeShare share = detail::share_on_node(world, [&] {
+      detail::NodeShare made;
+      for (const at::Tensor& each : frozen) made.tensors.push_back(detail::read_values(each));
+      return made;
+    });
+    if (share.tensors.size() != frozen.size()) throw InputError("the ranks have read different archives. Start again.");
+    for (size_t i = 0; i < frozen.size(); ++i) frozen[i].set_data(share.tensors[i]);
+  }
+  read_own_copies(parts_->contents);
+}
+
+bool ExportedModel::has_unread_weights() const { return !unread_weights(parts_->contents).empty(); }
+
+ModelSize ExportedModel::size(const ExportedRequest& request, int64_t length) const {
+  return exported::estimate_size(parts_->contents.training, request, length);
 }
 
 std::shared_ptr<torch::nn::Module> ExportedModel::module() const { return parts_->module; }
@@ -124,7 +141,6 @@ std::vector<std::string> ExportedModel::describe_passes(const ExportedRequest& r
 }
 
 TensorMap ExportedModel::forward(const TensorMap& inputs, const ExportedRequest& request) const {
-  require_all_read(parts_->contents);
   const bool training = parts_->module->is_training();
   if (const std::string& obstacle = training ? facts().cannot_train : facts().cannot_evaluate; !obstacle.empty()) {
     throw InputError(obstacle);

@@ -121,6 +121,9 @@ bool Wiring::ignores_first_label() const {
     throw InputError("the model's ", quote(labels_->name), " are not one for each token. Choose another ",
                      option("task"), ".");
   }
+  // Trying would read all of a large model three times.
+  if (exported_.has_unread_weights() && loss_->labels != ExportedTensor::Labels::other)
+    return loss_->labels == ExportedTensor::Labels::shifted;
   const int64_t length = std::max({int64_t{2}, main_.sizes[1].least, labels_->sizes[1].least});
   // The lowest ids are often padding, which a loss may ignore.
   const int64_t token = std::clamp<int64_t>(main_.vocabulary.value_or(4) - 1, 1, 5);
@@ -225,7 +228,7 @@ ExportedRequest Wiring::request_of(const ModelRequest& request) const {
   return asked;
 }
 
-std::vector<std::string> Wiring::describe_passes() const {
+ExportedRequest Wiring::training_request() const {
   ModelRequest request(Batch{{"x", at::zeros({1})}});
   request.wants_scores = false;
   ExportedRequest asked = request_of(request);
@@ -233,8 +236,10 @@ std::vector<std::string> Wiring::describe_passes() const {
     asked.streamed = scores_->name;
     asked.labels = at::zeros({1}, at::kLong);
   }
-  return exported_.describe_passes(asked);
+  return asked;
 }
+
+std::vector<std::string> Wiring::describe_passes() const { return exported_.describe_passes(training_request()); }
 
 ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
   ModelOutput output;
@@ -264,15 +269,19 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
 }
 
 Model Wiring::model() const {
+  const ExportedFacts& facts = exported_.facts();
   return {.module = exported_.module(),
           .forward =
               [wiring = *this](const ModelRequest& request) {
                 return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(request), wiring.request_of(request)),
                                         request.at("x").size(0));
               },
-          .leaves_weights_alone = !exported_.facts().writes_parameters,
+          .leaves_weights_alone = !facts.writes_parameters,
+          .obstacle_to_sharding = facts.writes_parameters
+                                      ? "it writes to its weights in forward"
+                                      : (facts.writes_buffers ? "it changes a buffer in forward" : ""),
           .shifts_labels = shifts_labels_,
-          .has_batch_norm = exported_.facts().has_batch_norm};
+          .has_batch_norm = facts.has_batch_norm};
 }
 
 const std::string& Wiring::name_of_scores() const {
@@ -325,6 +334,8 @@ void Wiring::check_widths(const Preprocessing& learnt) const {
 
 void Wiring::check(const Data& data) const {
   check_widths(data.preprocessing);
+  // Unread weights may be more than a CPU could go through. The first update names any fault of a model's own loss.
+  if (exported_.has_unread_weights() && loss_) return;
   const std::vector<int64_t> rows(
       static_cast<size_t>(std::clamp<int64_t>(2, batch_sizes().least, batch_sizes().most.value_or(INT32_MAX))));
   const Batch batch = data.train->batch({.rows = rows});

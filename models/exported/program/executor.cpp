@@ -10,6 +10,7 @@
 #include <lockstep/models/exported/rows/rules.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/seeds.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 namespace {
@@ -52,6 +53,11 @@ class Executor {
   void load(const Node& node, c10::Device device) {
     stack_.clear();
     for (const Operand& input : node.inputs) stack_.push_back(input.value(values_, device));
+    // These do not go through Node::call.
+    if (!detail::HollowStorage::any_exists() || (!is_attention(node) && !is_dropout(node))) return;
+    for (c10::IValue& value : stack_) {
+      if (value.isTensor()) value = detail::solid(value.toTensor());
+    }
   }
 
   // Masks and labels stay on the host for the nodes that work out rows from them.

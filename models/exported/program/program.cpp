@@ -8,6 +8,7 @@
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/seeds.h>
 #include <lockstep/trainers/operators.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 namespace {
@@ -27,14 +28,22 @@ const at::Tensor& checked(const TensorMap& given, const ExportedTensor& spec) {
   return tensor;
 }
 
-at::Tensor argument_for(const Program::Input& input, const at::Tensor& tensor, Program::Pass pass) {
-  if (pass == Program::Pass::probe && input.kind == Kind::parameter && !tensor.any().item<bool>()) {
-    return at::arange(tensor.numel(), tensor.options()).cos().div(10).view(tensor.sizes());
+at::Tensor disturbed(const at::Tensor& weight) {
+  if (detail::is_unread(weight)) {
+    return detail::unread_tensor(weight.sizes(), weight.scalar_type(), [weight](int64_t begin, int64_t count) {
+      return disturbed(detail::read_range(weight, begin, count));
+    });
   }
+  if (weight.any().item<bool>()) return weight;
+  return at::arange(weight.numel(), weight.options()).cos().div(10).view(weight.sizes());
+}
+
+at::Tensor argument_for(const Program::Input& input, at::Tensor tensor, Program::Pass pass) {
+  if (pass == Program::Pass::probe && input.kind == Kind::parameter) tensor = disturbed(tensor);
   // Backward needs the values that forward saw, and the caller may have other uses for a batch.
   const bool spared =
       input.replaced_by || (input.use.written && (input.kind == Kind::given || pass != Program::Pass::real));
-  return spared ? tensor.clone() : tensor;
+  return spared ? detail::solid(tensor).clone() : tensor;
 }
 
 at::Tensor divisor(const at::Tensor& labels, const c10::IValue& class_weights, int64_t ignore_index) {
@@ -43,7 +52,8 @@ at::Tensor divisor(const at::Tensor& labels, const c10::IValue& class_weights, i
     return at::scalar_tensor(labels.numel() / labels.size(labels.dim() > 1 ? 1 : 0), at::kDouble);
   const at::Tensor counts = labels.ne(ignore_index);
   if (!class_weights.isTensor() || !class_weights.toTensor().defined()) return counts.sum(at::kDouble);
-  return (class_weights.toTensor().detach().to(labels.device()).take((labels * counts).to(at::kLong)) * counts)
+  return (detail::solid(class_weights.toTensor()).detach().to(labels.device()).take((labels * counts).to(at::kLong)) *
+          counts)
       .sum(at::kDouble);
 }
 
@@ -51,7 +61,7 @@ TensorMap by_name(const std::vector<Program::Output>& outputs, const Values& res
   TensorMap named;
   for (const auto& [spec, index, labels] : outputs) {
     if (results[index].isNone()) continue;
-    named[spec.name] = detail::upload(results[index].toTensor(), device);
+    named[spec.name] = detail::upload(detail::solid(results[index].toTensor()), device);
     if (labels && spec.ignore_index)
       named[divisor_of(spec.name)] = divisor(results[*labels].toTensor(), results[*labels + 1], *spec.ignore_index);
   }

@@ -4,6 +4,7 @@
 #include <lockstep/runtime/seeds.h>
 #include <lockstep/trainers/precision.h>
 #include <lockstep/trainers/recompute.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 namespace {
@@ -69,7 +70,7 @@ Values run_wrapper(const Node& node, Values arguments, const Execution& outer) {
     seed = derive_seed(seed, Stream::pass, {node.outputs.empty() ? -1 : static_cast<int64_t>(node.outputs.front())});
   if (node.kind == Node::Kind::autocast) return run_under_autocast(node, arguments, std::move(operands), how);
   const c10::IValue& setting = arguments.front();
-  const bool on = setting.isTensor() ? setting.toTensor().is_nonzero() : setting.toScalar().toBool();
+  const bool on = setting.isTensor() ? detail::solid(setting.toTensor()).is_nonzero() : setting.toScalar().toBool();
   if (node.kind == Node::Kind::cond) return execute(node.graphs[on ? 0 : 1], std::move(operands), how);
   const c10::AutoGradMode gradients(on);
   return execute(node.graphs.front(), std::move(operands), how);

@@ -8,6 +8,7 @@
 #include <lockstep/models/exported/rows/losses.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/trainers/operators.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 namespace {
@@ -74,7 +75,7 @@ at::Tensor run_chunked_loss(RowPlan& plan, const Values& arguments, Values& live
     live.resize(live.size() - given.size());
   }
   at::Tensor hidden = tensor(chunked_loss::hidden);
-  const at::Tensor weight = tensor(chunked_loss::weight);
+  const at::Tensor weight = detail::in_compute_type(tensor(chunked_loss::weight));
   const int64_t rows = hidden.numel() / hidden.size(-1);
   if (tensor(chunked_loss::labels).numel() != rows) {
     throw Error("the model's loss got ", counted(tensor(chunked_loss::labels).numel(), "label"), " for ",
@@ -85,12 +86,14 @@ at::Tensor run_chunked_loss(RowPlan& plan, const Values& arguments, Values& live
   if (packs) {
     hidden = plan.carry_out(live, RowPlan::Demand{hidden, labelled.rows});
   } else {
-    hidden = hidden.reshape({rows, hidden.size(-1)});
+    hidden = detail::solid(hidden).reshape({rows, hidden.size(-1)});
     if (std::ssize(*labelled.rows) < rows) hidden = hidden.index_select(0, indices_on(hidden.device(), *labelled.rows));
   }
+  const detail::WeightUse use(std::array{weight, tensor(chunked_loss::bias)});
   if (labelled.is_empty) {
-    return at::cross_entropy_loss(at::linear(hidden, weight.to(hidden.scalar_type()), tensor(chunked_loss::bias)),
-                                  detail::upload(labelled.labels, hidden.device()), {}, reduction, ignore_index);
+    const at::Tensor scores = at::linear(hidden, weight.to(hidden.scalar_type()), tensor(chunked_loss::bias));
+    return at::cross_entropy_loss(use.again_in_backward(scores), detail::upload(labelled.labels, hidden.device()), {},
+                                  reduction, ignore_index);
   }
   for (const at::Tensor& extreme : {labelled.labels.min(), labelled.labels.max()}) {
     if (const auto label = extreme.item<int64_t>(); label < 0 || label >= weight.size(0)) {
@@ -100,6 +103,7 @@ at::Tensor run_chunked_loss(RowPlan& plan, const Values& arguments, Values& live
   }
   const at::Tensor sum =
       detail::linear_cross_entropy(hidden, weight, tensor(chunked_loss::bias), labelled.labels, sink);
+  use.again_in_backward(sum);
   return reduction == at::Reduction::Mean ? sum / labelled.labels.numel() : sum;
 }
 

@@ -7,6 +7,7 @@
 #include <lockstep/models/exported/rows/row_plan.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/trainers/recompute.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 
@@ -29,7 +30,7 @@ at::Tensor RowPlan::lift(const Node& node, const at::Tensor& whole, int64_t leng
                          .length = whole.size(length_axis),
                          .length_axis = length_axis};
   const auto compute = [layout](const RowSet& rows, const Tensors& /*sources*/, const Tensors& tensors) {
-    return Tensors{layout.pack(tensors.front(), rows)};
+    return Tensors{layout.pack(detail::solid(tensors.front()), rows)};
   };
   return add(node, {.tensors = {whole}, .compute = compute}, {layout}).front();
 }

@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 
 #include <lockstep/models/exported/rows/rules.h>
+#include <lockstep/trainers/weight_use.h>
 
 namespace lockstep::exported {
 namespace {
@@ -45,7 +46,8 @@ Tensors add_call(RowPlan& plan, const Node& node, Values arguments, const RowLay
     Values stack = arguments;
     for (size_t i = 0; i < sources.size(); ++i) stack[of_sources[i]] = sources[i];
     for (size_t i = 0; i < tensors.size(); ++i)
-      stack[of_tensors[i]] = broadcasts && tensors[i].dim() > 0 ? result.pack(tensors[i], rows) : tensors[i];
+      stack[of_tensors[i]] =
+          broadcasts && tensors[i].dim() > 0 ? result.pack(detail::solid(tensors[i]), rows) : tensors[i];
     node.call(stack);
     return Tensors{stack.front().toTensor()};
   };

@@ -115,7 +115,7 @@ class Source:
             raise InputError(f"{self.name!r} has no tokenizer. Save one there with save_pretrained.")
         return tokenizer
 
-    def with_head(self, task: Task, keep_type: bool) -> tuple[Pretrained, list[str]]:
+    def with_head(self, task: Task, keep_type: bool, **settings: object) -> tuple[Pretrained, list[str]]:
         """The model for the task, and the names of the weights that it did not come with."""
         classes = {"id2label": dict(enumerate(task.classes)), "label2id": task.classes} if task.has_classes else {}
         if self.is_loaded:
@@ -130,6 +130,7 @@ class Source:
             model, report = self.load(
                 f"ModelFor{task.head}",
                 **classes,
+                **settings,
                 dtype="auto" if keep_type else torch.float32,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
@@ -159,6 +160,14 @@ def is_linear(module: torch.nn.Module) -> bool:
     return isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
 
 
+def modules_of_new(model: Pretrained, new_weights: list[str]) -> list[str]:
+    """PEFT wraps a head whole, and cannot load one whose layers are wrapped as well."""
+    in_body = f"{model.base_model_prefix}."
+    return sorted(
+        {name.rpartition(".")[0] if name.startswith(in_body) else name.partition(".")[0] for name in new_weights}
+    )
+
+
 def with_lora(
     model: Pretrained, task: Task, new_weights: list[str], rank: int, alpha: float, targets: Sequence[str] | None
 ) -> Pretrained:
@@ -166,11 +175,7 @@ def with_lora(
     require_packages("peft")
     import peft
 
-    # PEFT wraps a head whole, and cannot load one whose layers are wrapped as well.
-    in_body = f"{model.base_model_prefix}."
-    new_modules = sorted(
-        {name.rpartition(".")[0] if name.startswith(in_body) else name.partition(".")[0] for name in new_weights}
-    )
+    new_modules = modules_of_new(model, new_weights)
     body = set(model.base_model.modules()) - {model.get_output_embeddings()}
     layers = [name for name, each in model.named_modules() if is_linear(each) and each in body]
     layers = [name for name in layers if name not in new_modules]

@@ -1,14 +1,16 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 import yaml
 
 from lockstep.checks import ExportError
-from lockstep.exporting import export
+from lockstep.exporting import export_like
 from lockstep.files import PathLike
+from lockstep.hub import linking
 from lockstep.hub.classes import find_classes
 from lockstep.hub.errors import InputError, first_line, listed, require_packages
 from lockstep.hub.job import ARCHIVE, PRETRAINED, Job, new_folder, require_new_folder
@@ -38,6 +40,7 @@ def prepare(
     encoding: str | None = None,
     delimiter: str | None = None,
     seed: int = 42,
+    link_weights: bool | None = None,
     trust_remote_code: bool = False,
     tokenizer: Pretrained = None,
 ) -> None:
@@ -71,21 +74,26 @@ def prepare(
             print(f"{split}: {tally.describe(chosen)}", flush=True)
 
         torch.manual_seed(seed)
-        loaded, new_weights = source.with_head(chosen, keep_type=lora is not None)
-        if new_weights:
-            print(f"New weights, which start at random: {listed(new_weights, 4)}")
+        opened = open_model(source, chosen, lora is not None, link_weights)
+        loaded, twin = opened.model, opened.twin
+        if opened.new_weights:
+            print(f"New weights, which start at random: {listed(opened.new_weights, 4)}")
         example = example_of(first, chosen.max_length)
         if isinstance(chosen, CausalTask):
-            refuse_sight_of_the_future(loaded, example["input_ids"][:1])
+            refuse_sight_of_the_future(twin, example["input_ids"][:1])
         if lora is not None:
-            loaded = with_lora(loaded, chosen, new_weights, lora, lora_alpha or 2 * lora, lora_targets)
+            how = (chosen, opened.new_weights, lora, lora_alpha or 2 * lora, lora_targets)
+            loaded = with_lora(loaded, *how)
+            twin = with_lora(twin, *how) if opened.places else loaded
         has_lora = hasattr(loaded, "peft_config")
         try:
-            export(loaded, example, folder / ARCHIVE)
+            export_like(loaded, twin, example, folder / ARCHIVE, None)
         except ExportError as error:
             raise ExportError(
                 f"PyTorch cannot export this kind of model for --task {task}. Choose another. ({first_line(error)})"
             ) from error
+        if opened.places:
+            linking.add_links(folder, loaded, opened.places)
         write_description(folder / PRETRAINED, loaded, tokenizer)
         Job(task, has_lora, has_lora and source.has_own_base(chosen, loaded)).write(folder)
         pad_token = getattr(loaded.config, "pad_token_id", None)
@@ -94,6 +102,33 @@ def prepare(
         )
         (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     print(f"To train:\n  mpirun -np 2 train --config {shlex.quote(str(Path(output, 'config.yaml')))} --output RUN")
+
+
+@dataclass(frozen=True)
+class Opened:
+    model: Pretrained
+    #: What can be run in its place.
+    twin: Pretrained
+    new_weights: list[str]
+    #: Where its hollow weights are.
+    places: dict[torch.Tensor, linking.Stored]
+
+
+def open_model(source: Source, task: Task, keep_type: bool, link_weights: bool | None) -> Opened:
+    stored = {} if source.is_loaded or link_weights is False else linking.stored_weights(source)
+    if link_weights or linking.is_large(stored):
+        try:
+            if not stored:
+                raise linking.UnlinkableError("it comes from no safetensors files")
+            twin, new_weights = source.with_head(task, keep_type, **linking.depths_of(source.config(), most=2))
+            model, places = linking.hollow_model(source, task, twin, new_weights, stored)
+            return Opened(model, twin, new_weights, places)
+        except linking.UnlinkableError as reason:
+            if link_weights:
+                raise InputError(f"--link-weights cannot cover this model, as {reason}. Drop it.") from None
+            print(f"The whole model is loaded, as {reason}.", flush=True)
+    model, new_weights = source.with_head(task, keep_type)
+    return Opened(model, model, new_weights, {})
 
 
 def task_named(name: str, keys: Mapping[str, str]) -> type[Task]:

@@ -66,7 +66,7 @@ def save(
         else:
             whole = model.merge_and_unload() if merge else model
             tie_equal_weights(whole, ties)
-            whole.save_pretrained(partial)
+            whole.save_pretrained(partial, max_shard_size="2GB")
             # from_config has made up the settings that were just written.
             for file in (folder / PRETRAINED).glob("generation_config.json"):
                 shutil.copy(file, partial)
