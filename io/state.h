@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/runtime/tensor.h>
+#include <lockstep/io/piece.h>
 #include <lockstep/runtime/text.h>
 
 namespace lockstep {
@@ -17,12 +17,6 @@ struct OpenCheckpoint;
 }  // namespace detail
 
 class Stateful;
-
-/// A run of elements of a flattened tensor.
-struct Piece {
-  int64_t offset = 0;
-  at::Tensor values;
-};
 
 /// Takes a copy of named state for a checkpoint. Unless a call says otherwise, rank 0's value is the one saved.
 class StateWriter {

@@ -71,6 +71,8 @@ struct ModelSize {
   double parameters = 0;
   /// What a training pass holds for one sample of the longest length.
   double activations = 0;
+  /// Those of a sample's scores that exist only a chunk at a time.
+  double chunked_scores = 0;
   double largest_parameter = 0;
   double frozen_bytes = 0;
   /// What `activations` would be if its blocks ran again in backward; 0 if they cannot, or already do.

@@ -33,8 +33,10 @@ MemoryEstimate::MemoryEstimate(const ModelSize& model, const JobShape& job) {
   const double sharers = job.on_gpu ? 1 : job.ranks_per_node;
   const double on_host = job.on_gpu ? 0 : 1;
   const double best = job.validates ? trained : 0;
-  activations = (mixed ? 2 : width) * model.activations * static_cast<double>(job.batch);
-  program = job.on_gpu ? 600 * megabyte : (110 + (130 / sharers)) * megabyte;
+  const auto batch = static_cast<double>(job.batch);
+  const double scores = std::min(model.chunked_scores * batch, (job.on_gpu ? 128 : 16) * megabyte);
+  activations = (mixed ? 2 : width) * ((model.activations * batch) + scores);
+  program = job.on_gpu ? 600 * megabyte : (175 + (200 / sharers)) * megabyte;
 
   if (job.sharding == Sharding::optimizer) {
     weights = (all / sharers) + (mixed ? trained / 2 : 0);

@@ -70,7 +70,7 @@ SizedModel ModelChoice::sized(const ModelSize& size, const std::string& details)
 void ModelChoice::load(World& world, const TrainerOptions& trainer) {
   if (exported_) {
     ModelSize size = exported_->size({}, 1);
-    size.activations = size.recomputed_activations = 0;
+    size.activations = size.recomputed_activations = size.chunked_scores = 0;
     require_room_to_train(world, sized(size, ""), job_shape(world, trainer));
   }
   load(world, trainer.sharding);

@@ -40,12 +40,12 @@ at::Tensor GradientPlacement::place_of_product(const at::Tensor& left, const at:
   return at::from_blob(gradient.data_ptr(), gradient.sizes(), gradient.options());
 }
 
-std::optional<GradientSlot> take_gradient_slot(const at::Tensor& weight) {
+bool put_gradient(const at::Tensor& weight, WriteGradient write) {
   namespace autograd = torch::autograd;
   // A hook on the weight must see its whole gradient.
   if (current == nullptr || c10::GradMode::is_enabled() || !weight.is_leaf() || !autograd::impl::hooks(weight).empty())
-    return std::nullopt;
-  return current->take_(autograd::impl::try_get_grad_accumulator(weight).get());
+    return false;
+  return current->take_(autograd::impl::try_get_grad_accumulator(weight).get(), std::move(write));
 }
 
 }  // namespace lockstep::detail

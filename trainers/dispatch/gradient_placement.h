@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include <lockstep/runtime/tensor.h>
 
@@ -13,9 +12,11 @@ struct GradientSlot {
   bool holds_sum = false;
 };
 
-/// During an Optimizer's backward pass on this thread: where it collects the gradient of `weight`. The caller then puts
-/// its share there, and gives autograd none. Nothing if the gradient must take the usual way.
-std::optional<GradientSlot> take_gradient_slot(const at::Tensor& weight);
+using WriteGradient = std::function<void(const GradientSlot&)>;
+
+/// During an Optimizer's backward pass on this thread: has `write` put a share of the gradient of `weight` where that
+/// is collected, now or later in the pass. The caller then gives autograd none. False if it must take the usual way.
+bool put_gradient(const at::Tensor& weight, WriteGradient write);
 
 /// While it lives, the weight gradients of linear layers that this thread computes on the CPU are written straight to
 /// where they are wanted. They are most of a model's gradient, and copying them would take a tenth of an update.
@@ -29,7 +30,7 @@ class GradientPlacement {
   using Find = std::function<Place(const void* accumulator)>;
 
   /// The same for an operator that fills the place itself, and may add to it.
-  using Take = std::function<std::optional<GradientSlot>(const void* accumulator)>;
+  using Take = std::function<bool(const void* accumulator, WriteGradient)>;
 
   /// `taken` is told of each place that is used, so that it is not offered again.
   GradientPlacement(Find find, std::function<void(const void* accumulator)> taken, Take take);
@@ -41,7 +42,7 @@ class GradientPlacement {
   static at::Tensor place_of_product(const at::Tensor& left, const at::Tensor& right);
 
  private:
-  friend std::optional<GradientSlot> take_gradient_slot(const at::Tensor& weight);
+  friend bool put_gradient(const at::Tensor& weight, WriteGradient write);
 
   Find find_;
   std::function<void(const void*)> taken_;

@@ -67,19 +67,21 @@ void GradientSink::backward(const at::Tensor& loss, const Pass& pass) {
         return {.gradient = slot.gradient, .weight = weights_.parameters()[found->second].tensor().const_data_ptr()};
       },
       [this](const void* accumulator) { slots_[parameter_of_accumulator_.at(accumulator)].lent = true; },
-      [this](const void* accumulator) { return hand_out(accumulator); });
+      [this](const void* accumulator, WriteGradient write) { return hand_out(accumulator, std::move(write)); });
   torch::autograd::backward({loss}, {seed_}, pass.keep_graph, /*create_graph=*/false, leaves);
   copy_queued();
 }
 
-std::optional<GradientSlot> GradientSink::hand_out(const void* accumulator) {
+bool GradientSink::hand_out(const void* accumulator, WriteGradient write) {
   const auto found = parameter_of_accumulator_.find(accumulator);
-  if (found == parameter_of_accumulator_.end() || pass_.is_spare) return std::nullopt;
-  if (slots_[found->second].awaited == 0) return std::nullopt;
-  Slot& slot = open_slot(found->second);
-  if (slot.queued || (slot.lent && !slot.written) || !slot.gradient.is_contiguous()) return std::nullopt;
+  if (found == parameter_of_accumulator_.end() || pass_.is_spare) return false;
+  Slot& slot = slots_[found->second];
+  if (slot.awaited == 0 || slot.queued || (slot.lent && !slot.written)) return false;
   slot.touched = slot.touched || pass_.factor != 0;
-  return GradientSlot{.values = slot.gradient, .holds_sum = std::exchange(slot.written, true)};
+  if (slot.waiting) open_slot(found->second);
+  slot.waiting = std::move(write);
+  if (slot.gradient.defined()) open_slot(found->second);
+  return true;
 }
 
 GradientSink::Intake GradientSink::intake() const {
@@ -135,13 +137,17 @@ void GradientSink::receive(size_t parameter, const at::Tensor& gradient) {
                 "as when a custom function calls backward itself. Have it return the gradients instead.");
   }
   add(parameter, gradient);
+  if (slot.waiting) open_slot(parameter);
   --slot.awaited;
   after_arrival(parameter);
 }
 
 GradientSink::Slot& GradientSink::open_slot(size_t parameter) {
-  if (!slots_[parameter].gradient.defined()) make_room(parameter);
-  return slots_[parameter];
+  Slot& slot = slots_[parameter];
+  if (!slot.gradient.defined()) make_room(parameter);
+  if (const WriteGradient write = std::exchange(slot.waiting, nullptr))
+    write({.values = slot.gradient, .holds_sum = std::exchange(slot.written, true)});
+  return slot;
 }
 
 // From the back, where the last to arrive is likely to be.

@@ -44,6 +44,8 @@ class GradientSink {
     bool lent = false;  // Autograd may be computing the gradient right there.
     bool queued = false;
     size_t awaited = 0;  // Leaves that have yet to report in this pass.
+    // A first share waits while it has no place. A tied embedding then takes memory only once the activations are gone.
+    WriteGradient waiting;
   };
 
   /// With `in_batches`, as suits a GPU, gradients wait to be copied to their places many at a time.
@@ -71,7 +73,7 @@ class GradientSink {
   };
 
   Slot& open_slot(size_t parameter);
-  std::optional<GradientSlot> hand_out(const void* accumulator);
+  bool hand_out(const void* accumulator, WriteGradient write);
   void receive(size_t parameter, const at::Tensor& gradient);
   void add(size_t parameter, const at::Tensor& gradient);
 

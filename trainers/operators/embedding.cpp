@@ -17,14 +17,14 @@ at::Tensor embedding_by_rows(const at::Tensor& weight, const at::Tensor& indices
   };
   const auto backward = [weight, padding_index](const at::Tensor& gradient, const Tensors& saved,
                                                 const auto& /*wanted*/) {
-    const std::optional<GradientSlot> slot = take_gradient_slot(weight);
-    if (!slot) return Tensors{at::embedding_dense_backward(gradient, saved[0], weight.size(0), padding_index, false)};
-    const at::Tensor rows = saved[0].reshape(-1);
-    const at::Tensor shares = gradient.reshape({rows.size(0), weight.size(1)});
-    if (!slot->holds_sum) slot->values.zero_();
-    slot->values.index_add_(0, rows,
-                            padding_index < 0 ? shares : shares.masked_fill(rows.eq(padding_index).unsqueeze(1), 0));
-    return Tensors{at::Tensor()};
+    const auto add_rows = [gradient, padding_index, rows = saved[0].reshape(-1)](const GradientSlot& slot) {
+      const at::Tensor shares = gradient.reshape({rows.size(0), slot.values.size(1)});
+      if (!slot.holds_sum) slot.values.zero_();
+      slot.values.index_add_(0, rows,
+                             padding_index < 0 ? shares : shares.masked_fill(rows.eq(padding_index).unsqueeze(1), 0));
+    };
+    if (put_gradient(weight, add_rows)) return Tensors{at::Tensor()};
+    return Tensors{at::embedding_dense_backward(gradient, saved[0], weight.size(0), padding_index, false)};
   };
   return run_with_gradient({forward, backward}, {weight});
 }

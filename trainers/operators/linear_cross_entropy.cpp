@@ -98,10 +98,11 @@ Tensors backward_of_chunks(const at::Tensor& factor, const Tensors& saved, const
     gradients[0].mul_(factor);
   }
   if (wanted[1]) {
-    std::optional<GradientSlot> slot = take_gradient_slot(weight);
-    if (!slot) slot = {.values = gradients[1] = at::empty(weight.sizes(), weight.options())};
-    multiply_into(slot->values, last.t(), last_rows(saved[0]) * factor, slot->holds_sum);
-    if (earlier[1].defined()) slot->values.addcmul_(earlier[1], factor);
+    const auto write = [last, factor, hidden = last_rows(saved[0]), so_far = earlier[1]](const GradientSlot& slot) {
+      multiply_into(slot.values, last.t(), hidden * factor, slot.holds_sum);
+      if (so_far.defined()) slot.values.addcmul_(so_far, factor);
+    };
+    if (!put_gradient(weight, write)) write({.values = gradients[1] = at::empty(weight.sizes(), weight.options())});
   }
   if (wanted.size() > 2 && wanted[2]) {
     gradients[2] = last.sum(0, false, wide(last));

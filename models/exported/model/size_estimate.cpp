@@ -15,12 +15,13 @@ std::string name_of(const Node& node) { return node.op ? node.op->schema().name(
 bool passes_memory_on(const Node& node) {
   static const std::set<std::string> names{"aten::reshape", "aten::flatten", "aten::unflatten", "aten::to",
                                            "aten::contiguous"};
-  return node.only_takes_view() || names.contains(name_of(node));
+  // What is expanded is soon copied, as the keys of grouped queries are.
+  return (node.only_takes_view() && name_of(node) != "aten::expand") || names.contains(name_of(node));
 }
 
 bool keeps_inputs(const Node& node) {
-  static const std::set<std::string> names{"aten::add",     "aten::sub",       "aten::neg",       "aten::cat",
-                                           "aten::dropout", "aten::embedding", "lockstep.rotary", "lockstep.embedding"};
+  static const std::set<std::string> names{"aten::add",     "aten::sub",       "aten::neg",    "aten::cat",
+                                           "aten::dropout", "aten::embedding", "aten::expand", "lockstep.embedding"};
   return !passes_memory_on(node) && !names.contains(name_of(node));
 }
 
@@ -62,7 +63,9 @@ class Tally {
   double inner_values(const Node& node) const {
     // The softmax, and its gradient.
     if (is_cross_entropy(node)) return 2 * size_of(node.inputs.front().slot);
-    if (!is_attention(node) || !is_random(node)) return 0;
+    if (!is_attention(node)) return 0;
+    // Its result, which the next layer has as a copy in another order.
+    if (!is_random(node)) return size_of(node.outputs.front());
     // With dropout, the weights before and after it.
     const std::optional<TensorInfo>& query = graph_.slots[node.inputs.front().slot];
     return query && query->sizes.size() == 4 ? 2 * static_cast<double>(query->sizes[1].value_or(1)) * length_ * length_
@@ -94,6 +97,10 @@ ModelSize estimate_size(Program& program, const ExportedRequest& request, int64_
     return input.kind == Program::Input::Kind::given && input.spec.sizes.size() > 1 && !input.spec.sizes[1].is_fixed();
   });
   const std::shared_ptr<const OptimisedGraph> optimised = program.optimised_for(request);
+  for (const size_t slot : optimised->chunked_scores) {
+    const std::optional<TensorInfo>& scores = program.graph.slots[slot];
+    if (scores) size.chunked_scores = static_cast<double>(length * scores->sizes.back().value_or(1));
+  }
   double outside = 0;
   double in_blocks = 0;
   double largest_block = 0;
