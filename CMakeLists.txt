@@ -6,6 +6,8 @@ option(LOCKSTEP_INSTALL "Build train, and add the rules to install and package" 
 option(LOCKSTEP_PRECOMPILE "Precompile the LibTorch headers" ON)
 option(LOCKSTEP_UNITY "Compile each folder's sources as one file" ON)
 option(LOCKSTEP_ONEDNN "Use oneDNN, if it is found, for faster CPU kernels" ON)
+option(LOCKSTEP_ARROW "Read Parquet and Arrow files, if Apache Arrow is found" ON)
+option(LOCKSTEP_IMAGES "Read JPEG and PNG images, if libvips is found" ON)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined or thread")
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build the CUDA and NCCL path: AUTO, ON or OFF")

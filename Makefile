@@ -59,6 +59,7 @@ bench:
 	PYTHONPATH=python .venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench
 	.venv/bin/python benchmarks/loading.py --build $(BUILD)
+	.venv/bin/python benchmarks/images.py --program $(BUILD)/benchmarks/load_bench
 
 clean:
 	rm -rf $(BUILD)

@@ -13,6 +13,9 @@ dependencies:
   - openmpi=5
   - hdf5=2.*=nompi*
   - libboost-devel
+  - libparquet
+  - libvips
+  - pkg-config
   - libutf8proc
   - onednn
   - libzip
@@ -38,6 +41,7 @@ dependencies:
   - scikit-learn
   - scipy
   - setuptools>=77
+  - torchvision
   - transformers>=5
   # Their conda builds hold LibTorch back to an older version.
   - pip:

@@ -1,4 +1,4 @@
-"""Measures loading CSV beside pandas, and training from an HDF5 file beside the same data in memory."""
+"""Measures loading CSV beside pandas, how the start grows, and training from large files beside data in memory."""
 
 import argparse
 import json
@@ -12,6 +12,8 @@ from statistics import median
 import h5py
 import numpy as np
 import pandas
+import pyarrow
+import pyarrow.parquet
 from jobs import ENVIRONMENT, megabytes_of_ranks
 
 RANDOM = np.random.default_rng(0)
@@ -62,9 +64,32 @@ def compare_tables(build: Path, folder: Path, rounds: int) -> None:
         )
 
 
+def write_parquet(path: Path, rows: int, columns: int, groups: int) -> None:
+    values = pandas.DataFrame(RANDOM.normal(size=(rows, columns)).astype("f4")).add_prefix("c")
+    group = pyarrow.Table.from_pandas(values.assign(label=RANDOM.integers(0, 10, rows)))
+    with pyarrow.parquet.ParquetWriter(path, group.schema, use_dictionary=False) as writer:
+        for _ in range(groups):
+            writer.write_table(group)
+
+
+def compare_starts(build: Path, folder: Path, rounds: int) -> None:
+    for scale in (1, 10):
+        write_parquet(folder / f"rows-{scale}", 50_000, 50, 2 * scale)
+        (folder / f"files-{scale}").mkdir()
+        for index in range(100 * scale):
+            write_parquet(folder / f"files-{scale}" / f"{index}.parquet", 500, 50, 1)
+    for kind in ("rows", "files"):
+        runs = [[load(build, folder / f"{kind}-{scale}")[0] for scale in (1, 10)] for _ in range(rounds)]
+        small, large = np.median(runs, axis=0)
+        print(f"Parquet with ten times the {kind}: {small:.2f} s and {large:.2f} s, {large / small:.1f}x the time")
+
+
 def write_large_file(path: Path, gigabytes: float) -> None:
     block = RANDOM.normal(size=(8192, 784)).astype("f4")
     blocks = int(np.ceil(gigabytes * 2**30 / block.nbytes))
+    if path.suffix == ".parquet":
+        write_parquet(path, 4 * len(block), 784, -(-blocks // 4))
+        return
     with h5py.File(path, "w") as file:
         samples = file.create_dataset("x", (blocks * len(block), 784), "f4")
         for index in range(blocks):
@@ -76,6 +101,7 @@ def train(build: Path, path: Path, in_memory: str, watch_memory: bool) -> tuple[
     """Samples a second by the wall clock, and the peak of private memory. Watching that costs time."""
     with tempfile.TemporaryDirectory() as output:
         flags = f"--max-steps 4000 --log-every 500 --checkpoint-every never --in-memory {in_memory}".split()
+        flags += ["--cache", f"{path.parent}/cache-{in_memory}"]
         command = ["mpirun", "--oversubscribe", "-np", "2", str(build / "train"), "--train", str(path), *flags]
         peak = 0.0
         environment = {**os.environ, **ENVIRONMENT}
@@ -88,12 +114,12 @@ def train(build: Path, path: Path, in_memory: str, watch_memory: bool) -> tuple[
     return 500 * batch / median(np.diff(stamps)), peak
 
 
-def compare_large_file(build: Path, folder: Path, rounds: int, gigabytes: float) -> None:
-    path = folder / "large.h5"
+def compare_large_file(build: Path, path: Path, rounds: int, gigabytes: float) -> None:
     write_large_file(path, gigabytes)
-    _, peak = train(build, path, "0", watch_memory=True)
-    rates = np.median([[train(build, path, size, False)[0] for size in ("0", "1TB")] for _ in range(rounds)], axis=0)
-    print(f"{gigabytes:g} GB of HDF5: {rates[0]:.0f} samples a second, {rates[0] / rates[1]:.0%} of in memory")
+    _, peak = train(build, path, "256MB", watch_memory=True)
+    rates = np.median([[train(build, path, size, False)[0] for size in ("256MB", "1TB")] for _ in range(rounds)], axis=0)
+    path.unlink()
+    print(f"{gigabytes:g} GB as {path.suffix}: {rates[0]:.0f} samples a second, {rates[0] / rates[1]:.0%} of in memory")
     print(f"  peak private memory of a rank: {peak:.0f} MB")
 
 
@@ -101,12 +127,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--gigabytes", type=float, default=4, help="of the HDF5 file; 0 leaves it out")
+    parser.add_argument("--gigabytes", type=float, default=4, help="of the large files; 0 leaves them out")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         compare_tables(args.build, Path(folder), args.rounds)
-        if args.gigabytes:
-            compare_large_file(args.build, Path(folder), args.rounds, args.gigabytes)
+        compare_starts(args.build, Path(folder), args.rounds)
+        for name in ("large.h5", "large.parquet") if args.gigabytes else ():
+            compare_large_file(args.build, Path(folder, name), args.rounds, args.gigabytes)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,13 @@ set_target_properties(lockstep PROPERTIES INSTALL_RPATH "${library_path}" INSTAL
 set_target_properties(lockstep_train PROPERTIES
   INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/${torch_link}/lib" INSTALL_RPATH_USE_LINK_PATH ON)
 
+# A pyarrow wheel is looked for beside LibTorch's.
+get_property(modules GLOBAL PROPERTY lockstep_modules)
+foreach(module ${modules})
+  set_target_properties(${module} PROPERTIES INSTALL_RPATH $ORIGIN/${torch_link}/../pyarrow INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endforeach()
+
 install(TARGETS lockstep_train)
 install(TARGETS lockstep EXPORT lockstep INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 foreach(layer ${layers})

@@ -27,6 +27,15 @@ function(lockstep_layer)
   lockstep_precompile(lockstep_${name} tensor)
 endfunction()
 
+# A library beside Lockstep's own that is loaded only when a run needs it, and so costs other runs no time.
+function(lockstep_module name source dependency)
+  add_library(lockstep_${name} MODULE ${source})
+  target_include_directories(lockstep_${name} PRIVATE ${PROJECT_BINARY_DIR}/include/io)
+  target_link_libraries(lockstep_${name} PRIVATE ${dependency})
+  set_target_properties(lockstep_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  set_property(GLOBAL APPEND PROPERTY lockstep_modules lockstep_${name})
+endfunction()
+
 # One shared library of all the given layers. A program that links it needs LibTorch and nothing else, and cannot
 # pair it with another MPI or HDF5 than it was built for.
 function(lockstep_library)
@@ -38,6 +47,10 @@ function(lockstep_library)
     target_include_directories(lockstep INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include/${layer}>)
   endforeach()
   target_link_libraries(lockstep PUBLIC LibTorch::cpu Threads::Threads)
+  get_property(modules GLOBAL PROPERTY lockstep_modules)
+  foreach(module ${modules})
+    add_dependencies(lockstep ${module})
+  endforeach()
   target_compile_features(lockstep PUBLIC cxx_std_20)
   set_target_properties(lockstep PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -29,12 +29,13 @@ enum class Target : uint8_t {
   target_tokens,
 };
 
-enum class Missing : uint8_t { refuse, drop_row, zero };
+/// `fill` gives a number the mean of the training rows and a mark, and makes a gap a category of its own.
+enum class Missing : uint8_t { refuse, drop_row, zero, fill };
 
 /// `per_sample` standardises each sample along its last dimension, as suits recordings whose offset drifts.
 enum class Normalize : uint8_t { standard, per_sample, none };
 
-/// What labels such as `cat` and `Cat` are.
+/// What labels or categories such as `cat` and `Cat` are.
 enum class LabelCase : uint8_t { refuse, one_class, two_classes };
 
 /// Which rows of the training file are set aside. Fractions are of the whole file.
@@ -85,6 +86,24 @@ struct ModelNeeds {
   std::string main_input;
   /// Fields that reach the batch as `input/NAME`, unscaled.
   std::vector<std::string> more_inputs;
+  /// It takes the ids of inputs with many categories. Otherwise all come one-hot.
+  bool embeds_categories = false;
+  /// The side of its images, unless another is asked for.
+  int64_t image_size = 64;
+};
+
+struct ImageOptions {
+  /// As in ImageFit.
+  std::optional<int64_t> size;
+  std::optional<double> crop;
+  std::optional<bool> bicubic;
+  /// For each colour. Normalize::standard otherwise takes those of ImageNet.
+  Scaling scaling;
+  /// In training, as torchvision's RandomResizedCrop and RandomHorizontalFlip do.
+  bool random_crop = false;
+  bool random_flip = false;
+  /// Threads of a rank that decode; by default as many as compute.
+  std::optional<int64_t> workers;
 };
 
 struct DataOptions {
@@ -102,6 +121,9 @@ struct DataOptions {
   bool all_inputs = false;
   /// Fields that are no inputs.
   std::vector<std::string> ignored;
+  /// Inputs that are categories, though they may hold numbers. Those of words are so in any case.
+  std::vector<std::string> categorical;
+  ImageOptions images;
   Target target = Target::classes;
   ModelNeeds needs;
   /// By default one more than the highest label, or token id, in the training file.
@@ -122,6 +144,11 @@ struct DataOptions {
   at::ScalarType type = at::kFloat;
   /// A field with more bytes than this stays in its file, where the format allows, and is read as needed.
   int64_t in_memory_bytes = int64_t{256} << 20;
+  /// Where larger fields of Parquet are converted to, and what was found in large files is kept for the next start.
+  /// By default $LOCKSTEP_CACHE, or else ~/.cache/lockstep.
+  std::filesystem::path cache;
+  /// Sets Data::class_counts.
+  bool count_classes = false;
   /// A trained model's, to use in place of fitting anew.
   std::optional<Preprocessing> preprocessing;
   /// That of weights of which only some are taken. Its scaling and its tokens' ids are kept where the data allows.
@@ -134,6 +161,8 @@ struct Data {
   Preprocessing preprocessing;
   /// For a message about memory: which rows decide the longest length and the highest token id.
   std::string largest_rows;
+  /// How many labels of the training rows each class has, if that was asked for.
+  std::vector<int64_t> class_counts;
 };
 
 /// Each node's first rank reads the files, and its ranks share what is kept in memory. Collective.
@@ -145,10 +174,15 @@ struct Unlabelled {
   at::Tensor rows;
   /// For `next_item`, where each sample is a user.
   std::vector<std::string> users;
+  /// For every row of the files, the fields in `ignored` that they have, and the names of images.
+  std::map<std::string, std::vector<std::string>> carried;
 };
 
 /// The inputs of `options.test` alone, prepared as `options.preprocessing` says. Collective.
 Unlabelled load_unlabelled(World& world, const DataOptions& options);
+
+/// Whether it has images, or Parquet or Arrow files.
+bool is_folder_of_data(const std::filesystem::path& folder);
 
 /// Lines for people on the format and the fields of `options.train`.
 std::vector<std::string> describe_fields(const DataOptions& options);

@@ -41,6 +41,8 @@ class Dataset {
   virtual Batch batch(const Selection& selection) const = 0;
   /// A digest of the content. A resume is refused if it has changed.
   virtual std::string fingerprint() const { return ""; }
+  /// Whether an earlier release gave this content that fingerprint.
+  virtual bool had_fingerprint(const std::string& /*saved*/) const { return false; }
   /// For held-out data: how many of its samples the training data has too. The scores report it.
   virtual int64_t also_in_training() const { return 0; }
 };

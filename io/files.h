@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -56,6 +57,8 @@ class File {
   void close() const;
   /// Tells one state of the content from another, by the file's size and time.
   int64_t stamp() const;
+  /// Takes its advisory lock until it is closed, and returns 0; or returns the system's reason for not doing so.
+  int try_to_lock() const;
 
  private:
   [[noreturn]] void fail(const char* action) const;
@@ -65,6 +68,16 @@ class File {
 };
 
 void sync_path(const fs::path& path);
+
+struct FileState {
+  int64_t size = 0;
+  /// As File::stamp.
+  int64_t stamp = 0;
+  /// When it was last changed in any way. Unlike the time in the stamp, no program can set it.
+  int64_t changed = 0;
+};
+/// Nothing if it is no regular file.
+std::optional<FileState> state_of(const fs::path& path);
 
 /// Has `write` make a temporary file, and then puts that in the place of `path`.
 void replace_file(const fs::path& path, const std::function<void(const fs::path&)>& write);
@@ -82,6 +95,7 @@ class Checksum {
   std::shared_ptr<void> state_;
 };
 
+uint64_t checksum_of(const void* data, size_t bytes);
 std::string checksum_of_file(const fs::path& path);
 
 /// Reads a zip archive into memory, so no entry's name ever becomes a path. Errors are InputErrors.

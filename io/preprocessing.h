@@ -14,6 +14,26 @@ struct Scaling {
   std::vector<double> deviation;  ///< 1 for a constant.
 };
 
+/// An input that is one of some names. In `x`, the numbers come first, then the marks of their gaps, then a zero or
+/// a one for each name of each such input, and last the ids of those that are embedded.
+struct Category {
+  /// Its place among the inputs.
+  int64_t input = 0;
+  /// The empty name is a gap.
+  std::vector<std::string> names;
+  /// Its id counts from 1, and is 0 for a name that training has not seen.
+  bool embedded = false;
+};
+
+/// How an image becomes a square of red, green and blue from 0 to 1, before it is scaled.
+struct ImageFit {
+  /// The square's side; 0 if the inputs are no images.
+  int64_t size = 0;
+  /// The share of the image's shorter side that the square covers; with 0, the whole image is stretched to it.
+  double crop = 1;
+  bool bicubic = false;
+};
+
 /// What was learnt from the training rows, and must be done again to any data that the model is to read.
 struct Preprocessing {
   /// The first two tokens of a vocabulary.
@@ -36,6 +56,13 @@ struct Preprocessing {
   bool log1p = false;
   bool per_sample = false;
   Scaling scaling;
+  std::vector<Category> categories;
+  bool ignores_category_case = false;
+  bool fills_gaps = false;
+  /// What fills the gaps of each number, after `log1p`; and which of the numbers have a mark that says so.
+  std::vector<double> fill;
+  std::vector<int64_t> marked;
+  ImageFit image;
   /// Of each regression target. The model learns scaled values, and gives them back in the file's units.
   Scaling target_scaling;
 

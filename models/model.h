@@ -88,6 +88,8 @@ struct ModelShape {
   int64_t vocabulary = 0;
   Target target = Target::classes;
   Scaling target_scaling;
+  /// The last values of a sample are ids, each below one of these.
+  std::vector<int64_t> embedded;
   /// For sharding: a model that can, draws its initial weights only when a Trainer asks for them.
   bool leave_weights_unread = false;
   /// Is given a model's size before any of it is allocated, and throws if that is too much.

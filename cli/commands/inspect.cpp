@@ -121,6 +121,10 @@ void inspect_data(std::vector<std::string> words) {
     const Data data = load_data(world, how);
     const Preprocessing& learnt = data.preprocessing;
     world.print("  ", describe_data(data, kind), "\n  inputs: ", shortened(learnt.inputs));
+    for (const Category& each : learnt.categories) {
+      world.print("  categories of ", printable(learnt.inputs.at(static_cast<size_t>(each.input))),
+                  each.embedded ? ", embedded: " : ": ", shortened(each.names));
+    }
     if (!learnt.class_names.empty()) world.print("  classes: ", shortened(learnt.class_names));
     if (!learnt.vocabulary.empty()) world.print("  vocabulary: ", shortened(learnt.vocabulary));
     if (options.given("ranks")) {
@@ -149,7 +153,8 @@ void inspect(const std::vector<std::string>& words) {
   const std::filesystem::path path = words.front();
   const bool exports = std::ranges::any_of(
       words, [](const std::string& word) { return word.starts_with("--export") || word.starts_with("--part"); });
-  if (!exports && !std::filesystem::is_directory(path) && !holds_weights(path, words.size() > 1)) {
+  const bool is_folder = std::filesystem::is_directory(path);
+  if (!exports && (is_folder ? is_folder_of_data(path) : !holds_weights(path, words.size() > 1))) {
     names_archive(path.string()) ? inspect_archive(words) : inspect_data(words);
     return;
   }

@@ -44,17 +44,18 @@ Run find_run(const fs::path& path) {
   }
   std::erase_if(run.settings, [](const auto& entry) {
     return entry.first != "model" && entry.first != "model-option" && entry.first != "task" &&
-           entry.first != "precision" && entry.first != "passes" && entry.first != "sharding";
+           entry.first != "precision" && entry.first != "passes" && entry.first != "sharding" &&
+           entry.first != "ignore";
   });
   return run;
 }
 
 GivenOptions typed_options(std::vector<std::string> words) {
-  constexpr std::array<std::string_view, 25> allowed{
-      "passes",        "encoding",  "quotes",     "max-length", "pad-token", "test",    "output",
-      "top",           "input",     "missing",    "format",     "delimiter", "decimal", "header",
-      "in-memory",     "precision", "batch-size", "device",     "devices",   "threads", "backend",
-      "stall-timeout", "log-level", "model",      "sharding"};
+  constexpr std::array<std::string_view, 28> allowed{
+      "ignore",    "cache",   "workers", "passes",        "encoding",  "quotes",     "max-length",
+      "pad-token", "test",    "output",  "top",           "input",     "missing",    "format",
+      "delimiter", "decimal", "header",  "in-memory",     "precision", "batch-size", "device",
+      "devices",   "threads", "backend", "stall-timeout", "log-level", "model",      "sharding"};
   words.front() = "--test";
   GivenOptions typed = parse_arguments(words);
   for (const auto& [name, values] : typed) {

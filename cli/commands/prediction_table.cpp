@@ -149,6 +149,11 @@ void write_predictions(const std::filesystem::path& file, const Predicted& predi
       const std::string stem = taken ? "model_" + name : name;
       flat.size(1) == 1 ? add_each(columns, "", {stem}, flat) : add_each(columns, stem + '_', {}, flat);
     }
+    for (const auto& [name, cells] : predicted.data.carried) {
+      const bool taken = std::ranges::count(columns, name, &CsvColumn::name) > 0;
+      columns.push_back(
+          {.name = taken ? "input_" + name : name, .cells = named(cells, std::get<at::Tensor>(columns.front().cells))});
+    }
     write_csv(file, columns);
     return;
   }
@@ -167,6 +172,11 @@ void write_predictions(const std::filesystem::path& file, const Predicted& predi
   if (!predicted.more.empty()) tensors.emplace(predicted.name_of_results, tensors.at("predictions"));
   for (const auto& [name, rows] : predicted.more)
     tensors[tensors.contains(name) || texts.contains(name) ? "model_" + name : name] = rows;
+  for (const auto& [name, cells] : predicted.data.carried) {
+    std::string plain = "input_" + name;
+    std::ranges::replace(plain, '/', '_');
+    texts[plain] = named(cells, predicted.data.rows);
+  }
   write_hdf5(file, tensors, texts);
 }
 

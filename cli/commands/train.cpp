@@ -6,6 +6,7 @@
 #include <lockstep/cli/options/training_options.h>
 #include <lockstep/cli/setup/hub_folder_check.h>
 #include <lockstep/cli/setup/inherited_run.h>
+#include <lockstep/cli/setup/loss_choice.h>
 #include <lockstep/cli/setup/model_choice.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/models/tasks.h>
@@ -48,7 +49,10 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   output.job_settings = {"encoding", "unchecked-model", "backend",   "bucket-size", "device",
                          "devices",  "in-memory",       "log-level", "prefetch",    "stall-timeout",
                          "threads",  "time-limit",      "trace",     "passes",      "activation-checkpointing",
-                         "sharding"};
+                         "sharding", "cache",           "workers"};
+  // Losses under other values of these could not be compared, and the best model would be picked by chance.
+  for (const char* key : {"class-weights", "label-smoothing", "augment"})
+    output.identity[concat("--", key)] = output.settings.contains(key) ? output.settings.at(key) : "";
   output.identity["--model"] = model.identity();
   if (output.settings.at("reproducible") == "true")
     output.identity["--threads, with --reproducible"] = output.settings.at("threads");
@@ -76,6 +80,7 @@ struct Choices {
       : model(options),
         trainer(trainer_options(options, model.task())),
         data(data_options(options, model.task())),
+        loss(options, model.task()),
         initial_weights(options),
         world(world_options(options)),
         level(console_level(options)),
@@ -89,6 +94,7 @@ struct Choices {
   ModelChoice model;
   TrainerOptions trainer;
   DataOptions data;
+  LossChoice loss;
   InitialWeights initial_weights;
   WorldOptions world;
   Level level;
@@ -98,6 +104,7 @@ struct Choices {
 
 Data read_data(World& world, Choices& chosen, InheritedRun& inherited, Options& options) {
   chosen.model.ask_of(chosen.data);
+  chosen.data.count_classes = chosen.loss.needs_class_counts();
   inherited.hand_down(chosen.data, options);
   Data data = load_data(world, chosen.data);
   set_console_level(chosen.level);
@@ -107,7 +114,7 @@ Data read_data(World& world, Choices& chosen, InheritedRun& inherited, Options& 
 std::unique_ptr<Task> build_task(World& world, Choices& chosen, const Data& data) {
   const TaskKind& kind = chosen.model.task();
   world.seed(derive_seed(chosen.trainer.loader.seed, Stream::model));
-  const Model model = chosen.model.build(world, data, chosen.trainer);
+  const Model model = with_cross_entropy(chosen.model.build(world, data, chosen.trainer), chosen.loss.for_data(data));
   rehearse(chosen.trainer.metrics, kind, chosen.model.shape(data.preprocessing).outputs);
   std::unique_ptr<Task> task = make_task(model, kind.target);
   chosen.model.fit_to(world, data, *task, chosen.trainer);

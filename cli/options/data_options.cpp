@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <memory>
 
 #include <glob.h>
@@ -48,6 +49,33 @@ ReadOptions read_options(Options& options) {
   return chosen;
 }
 
+std::vector<double> numbers_of(Options& options, const std::string& name) {
+  std::vector<double> numbers;
+  for (const std::string& part : split(options.text(name))) {
+    const std::optional<double> number = parse_number(part);
+    if (!number || !std::isfinite(*number)) options.refuse(name, "numbers with commas between them");
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+void read_image_options(Options& options, ImageOptions& images) {
+  images.size = options.optional_integer("image-size");
+  if (options.given("image-crop")) images.crop = options.optional_number("image-crop", "none").value_or(0);
+  if (options.given("image-filter"))
+    images.bicubic = options.choice<bool>("image-filter", {{"bilinear", false}, {"bicubic", true}});
+  images.scaling = {.mean = numbers_of(options, "image-mean"), .deviation = numbers_of(options, "image-deviation")};
+  if (!images.scaling.mean.empty()) {
+    options.assume("normalize", "standard");
+    if (options.text("normalize") != "standard") options.refuse("normalize", "standard, with --image-mean");
+  }
+  for (const std::string& name : split(options.text("augment"))) {
+    if (name != "crop" && name != "flip" && name != "none") options.refuse("augment", "crop, flip, both or none");
+    images.random_crop = images.random_crop || name == "crop";
+    images.random_flip = images.random_flip || name == "flip";
+  }
+}
+
 DataSource source(Options& options, const std::string& split) {
   DataSource chosen{.files = files_of(options, split)};
   if (!chosen.files.empty()) chosen.label_files = files_of(options, split + "-labels");
@@ -82,14 +110,18 @@ std::vector<std::filesystem::path> files_of(Options& options, const std::string&
 
 DataOptions reading_options(Options& options) {
   const bool all = options.text("input") == "all";
-  return {.read = read_options(options),
-          .inputs = split(all ? "" : options.text("input")),
-          .all_inputs = all,
-          .ignored = split(options.text("ignore")),
-          .missing = options.choice<Missing>(
-              "missing", {{"refuse", Missing::refuse}, {"drop", Missing::drop_row}, {"zero", Missing::zero}}),
-          .type = storage_type(chosen_precision(options)),
-          .in_memory_bytes = options.text("in-memory") == "0" ? 0 : options.bytes("in-memory")};
+  return {
+      .read = read_options(options),
+      .inputs = split(all ? "" : options.text("input")),
+      .all_inputs = all,
+      .ignored = split(options.text("ignore")),
+      .images = {.workers = options.optional_integer("workers")},
+      .missing = options.choice<Missing>(
+          "missing",
+          {{"refuse", Missing::refuse}, {"drop", Missing::drop_row}, {"zero", Missing::zero}, {"fill", Missing::fill}}),
+      .type = storage_type(chosen_precision(options)),
+      .in_memory_bytes = options.text("in-memory") == "0" ? 0 : options.bytes("in-memory"),
+      .cache = options.path("cache")};
 }
 
 DataOptions data_options(Options& options, const TaskKind& task) {
@@ -107,6 +139,8 @@ DataOptions data_options(Options& options, const TaskKind& task) {
   if (options.text("tokens") != "auto") chosen.tokens = options.text("tokens");
   chosen.max_length = options.optional_integer("max-length");
   chosen.pad_token = options.optional_integer("pad-token");
+  chosen.categorical = split(options.text("categorical"));
+  read_image_options(options, chosen.images);
   read_scaling(options, chosen);
   return chosen;
 }

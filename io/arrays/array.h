@@ -17,16 +17,17 @@ using ArrayPointer = std::shared_ptr<const Array>;
 
 /// All that an array is made from, so that another rank can make it again.
 struct Recipe {
-  enum class Kind : uint8_t { memory, raw_file, hdf5, hdf5_lists, sparse, stacked, joined, picked, flattened };
+  enum class Kind : uint8_t { memory, raw_file, hdf5, hdf5_lists, files, sparse, stacked, joined, picked, flattened };
 
   Kind kind = Kind::memory;
   std::vector<int64_t> sizes;
   at::ScalarType type = at::kFloat;
-  /// The values of an array in memory; where the rows of a sparse one, or HDF5's lists, start; or the picked columns.
+  /// The values of an array in memory; where the rows of a sparse one, or HDF5's lists, start; the picked columns; or
+  /// where each of the files ends, and its stamp.
   at::Tensor tensor;
   std::vector<ArrayPointer> parts;
   std::filesystem::path file;
-  /// Of the data set in the file, or for messages.
+  /// Of the data set in the file; of the files, each ended by a NUL; or for messages.
   std::string name;
   int64_t offset = 0;
   bool big_endian = false;
@@ -80,7 +81,7 @@ ArrayPointer sparse_array(ArrayPointer values, ArrayPointer columns, const at::T
 ArrayPointer sparse_array_by_columns(const Array& values, const Array& rows, const at::Tensor& starts, int64_t height,
                                      std::string name);
 
-/// What is still in files.
+/// What is still in files, but for whole files, which stay there.
 int64_t bytes_on_disk(const Array& array);
 /// The same array with nothing left in files. A sparse one stays sparse.
 ArrayPointer load_into_memory(const ArrayPointer& array);

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include <lockstep/io/arrays/column.h>
+#include <lockstep/io/files.h>
 
 namespace lockstep::detail {
 
@@ -17,6 +18,25 @@ Column Column::of_starts(ArrayPointer values, std::span<const int64_t> starts) {
     spans.push_back({.begin = starts[i - 1], .length = starts[i] - starts[i - 1]});
   }
   return of_spans(std::move(values), spans);
+}
+
+Column Column::of_files(std::span<const fs::path> files) {
+  std::vector<int64_t> starts{0};
+  std::vector<int64_t> stamps;
+  std::string names;
+  for (const fs::path& file : files) {
+    const bool is_a_name = file.native().find('\0') == std::string::npos;
+    const FileState state = is_a_name ? state_of(file).value_or(FileState()) : FileState();
+    starts.push_back(starts.back() + state.size);
+    stamps.push_back(state.stamp);
+    names += (is_a_name ? file.native() : "") + '\0';
+  }
+  return of_starts(Array::make({.kind = Recipe::Kind::files,
+                                .sizes = {starts.back()},
+                                .type = at::kByte,
+                                .tensor = at::stack({to_tensor(starts).slice(0, 1), to_tensor(stamps)}),
+                                .name = std::move(names)}),
+                   starts);
 }
 
 std::span<const Span> Column::all_spans() const {

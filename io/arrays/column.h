@@ -22,6 +22,9 @@ struct Column {
   /// Sequence i is from `starts[i]` to `starts[i + 1]`.
   static Column of_starts(ArrayPointer values, std::span<const int64_t> starts);
 
+  /// Each sample is the bytes of a file, which are read when needed. A file that is not there has none.
+  static Column of_files(std::span<const std::filesystem::path> files);
+
   bool is_sequences() const { return spans.defined(); }
   int64_t rows() const { return is_sequences() ? spans.size(0) : values->rows(); }
   std::span<const Span> all_spans() const;

@@ -12,6 +12,12 @@
 namespace lockstep::detail {
 namespace {
 
+void require_unchanged(const File& file, const fs::path& path, int64_t stamp) {
+  if (file.stamp() == stamp) return;
+  throw Error(quote_path(path), " was changed while the run was reading it. Put the data back as it was ",
+              "and start the job again, or start a new run in another ", option("output"), " folder.");
+}
+
 class MemoryArray final : public Array {
  public:
   using Array::Array;
@@ -28,9 +34,7 @@ class FileArray : public Array {
 
   void read(int64_t first, int64_t count, std::byte* into) const final {
     read_unchecked(first, count, into);
-    if (file_.stamp() == recipe().stamp) return;
-    throw Error(quote_path(recipe().file), " was changed while the run was reading it. Put the data back as it was ",
-                "and start the job again, or start a new run in another ", option("output"), " folder.");
+    require_unchanged(file_, recipe().file, recipe().stamp);
   }
 
  protected:
@@ -91,6 +95,27 @@ class Hdf5ListArray final : public FileArray {
   Hdf5Dataset dataset_;
 };
 
+// The bytes of many files, end to end. One read stays within one file.
+class FilesArray final : public Array {
+ public:
+  explicit FilesArray(Recipe given) : Array(std::move(given)) {
+    const std::string& all = recipe().name;
+    for (size_t at = 0; at < all.size(); at = all.find('\0', at) + 1) names_.push_back(&all[at]);
+  }
+
+  void read(int64_t first, int64_t count, std::byte* into) const override {
+    const std::span<int64_t> both = values_of<int64_t>(recipe().tensor);
+    const std::span<int64_t> ends = both.first(names_.size());
+    const auto index = static_cast<size_t>(std::ranges::upper_bound(ends, first) - ends.begin());
+    const File file(names_[index], O_RDONLY);
+    require_unchanged(file, names_[index], both[names_.size() + index]);
+    file.read_at(static_cast<size_t>(first - (index > 0 ? ends[index - 1] : 0)), into, static_cast<size_t>(count));
+  }
+
+ private:
+  std::vector<const char*> names_;
+};
+
 }  // namespace
 
 ArrayPointer make_stored_array(Recipe recipe) {
@@ -102,6 +127,8 @@ ArrayPointer make_stored_array(Recipe recipe) {
       return std::make_shared<Hdf5Array>(std::move(recipe));
     case Recipe::Kind::hdf5_lists:
       return std::make_shared<Hdf5ListArray>(std::move(recipe));
+    case Recipe::Kind::files:
+      return std::make_shared<FilesArray>(std::move(recipe));
     default:
       return std::make_shared<MemoryArray>(std::move(recipe));
   }

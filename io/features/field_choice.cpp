@@ -31,8 +31,8 @@ std::optional<std::string> usual_label(const DataFile& file, Target target) {
 
 // Another column that could as well be the label would become an input, and give the answer away.
 void refuse_rival_label(const DataFile& file, const DataOptions& options, const std::string& label) {
-  if (!file.is_table() || !file.label_file_fields().empty() || options.target == Target::inputs ||
-      options.target == Target::next_token)
+  if ((!file.is_table() && !file.is(Format::arrow)) || !file.label_file_fields().empty() ||
+      options.target == Target::inputs || options.target == Target::next_token)
     return;
   Names rivals{"label", "labels", "target", "targets", "class"};
   if (lowercase(label) == "y") rivals.emplace_back("z");
@@ -57,7 +57,7 @@ Names choose_labels(const DataFile& file, const DataOptions& options) {
     return {*found};
   }
   if (options.target == Target::next_token || options.target == Target::inputs) return {};
-  if (file.nameless_field()) {
+  if (file.nameless_field() && !file.is(Format::images)) {
     throw InputError(file.name(), " has no file of labels. Name it with ", option("train-labels"), ", ",
                      option("valid-labels"), " or ", option("test-labels"), ".");
   }
@@ -77,8 +77,10 @@ Names event_fields(const DataFile& file, const DataOptions& options) {
                    option("input", "USER,ITEM,TIME"), ". The file has ", printable(join(file.fields())), ".");
 }
 
-Names without_ids(const DataFile& file, Names inputs) {
-  const auto [certain, possible] = file.id_columns(inputs);
+Names without_ids(const DataFile& file, Names inputs, const Names& categorical) {
+  Names doubtful = inputs;
+  for (const std::string& field : categorical) std::erase(doubtful, field);
+  const auto [certain, possible] = file.id_columns(doubtful);
   std::erase_if(inputs, [&](const std::string& field) { return std::ranges::count(certain, field) > 0; });
   if (!possible.empty() && inputs.size() > 1) {
     throw InputError(file.name(), ": ", quote(join(possible, ",")),
@@ -113,7 +115,8 @@ Names choose_inputs(const DataFile& file, const DataOptions& options, Names take
     taken.push_back(*mask);
   std::ranges::copy(require_all(file, options.ignored, option("ignore")), std::back_inserter(taken));
   Names inputs = file.default_inputs(taken);
-  if (!options.all_inputs && inputs.size() > 1) inputs = without_ids(file, std::move(inputs));
+  if (!options.all_inputs && inputs.size() > 1)
+    inputs = without_ids(file, std::move(inputs), require_all(file, options.categorical, option("categorical")));
   if (inputs.empty())
     throw InputError(file.name(), " has no field besides the label. Check ", option("delimiter"), ".");
   return inputs;

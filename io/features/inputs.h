@@ -2,6 +2,7 @@
 
 #include <lockstep/io/features/missing_values.h>
 #include <lockstep/io/features/samples.h>
+#include <lockstep/io/statistics/surveyor.h>
 
 namespace lockstep::detail {
 
@@ -25,6 +26,8 @@ class Inputs {
   virtual std::string largest_rows() const { return ""; }
   /// Refuses any of `rows` that does not fit what was learnt.
   virtual Feed feed(RowSpan rows, const Preprocessing& learnt) = 0;
+  /// For inputs that one column cannot hold.
+  virtual std::vector<Feed> more_feeds(RowSpan /*rows*/, const Preprocessing& /*learnt*/) { return {}; }
 };
 
 /// What all kinds of inputs are made from.
@@ -33,6 +36,13 @@ struct InputSource {
   Names fields;
   const DataOptions& options;
   Purpose purpose = Purpose::learn;
+  Surveyor& surveyor;
+  /// Of so many rows, those that will be trained on if none is left out.
+  std::function<RowSpan(int64_t)> likely_training_rows;
+
+  /// With a `fitting`, it has the moments of the `fitted` rows. Those are by default the likely ones, so that the pass
+  /// which looks for gaps will do for the scaling too.
+  const Survey& survey(const Column& column, std::optional<Fitting> fitting = {}, RowSpan fitted = {}) const;
 
   /// That of Preprocessing.
   int64_t revision() const {
@@ -44,8 +54,10 @@ struct InputSource {
   Words words() const { return file.words(fields.front(), strings()); }
 };
 
-/// Numbers of one shape, or sequences, as the file, the model and `learnt` have it.
+/// Numbers of one shape with any categories, images, or sequences, as the file, the model and `learnt` have it.
 std::unique_ptr<Inputs> read_inputs(InputSource source, const Preprocessing& learnt);
+
+std::unique_ptr<Inputs> image_inputs(InputSource source);
 
 /// In memory, unless it is too large for that.
 Column held(Column column, const DataOptions& options);
@@ -55,7 +67,7 @@ void refuse_padding(const DataFile& file, const std::string& field, const Column
 
 /// What numbers of one shape and sequences of vectors share.
 void find_missing_numbers(const InputSource& source, const Column& column, MissingValues& missing_values);
-void learn_scaling(const DataOptions& options, const Column& column, RowSpan rows, Preprocessing& learnt);
+void learn_scaling(const InputSource& source, const Column& column, RowSpan rows, Preprocessing& learnt);
 Feed numeric_feed(const InputSource& source, Column column);
 
 }  // namespace lockstep::detail

@@ -9,31 +9,31 @@ namespace lockstep::detail {
 
 void MissingValues::report(int64_t row, const Names& fields, int64_t index, Role role) {
   if (options_.missing != Missing::drop_row) {
-    throw InputError(
-        file_.place_among(row, fields, index), " is empty, NaN or infinite. Fill it in, or pass ",
-        option("missing", "drop"), " to leave such rows out",
-        role == Role::input_number ? concat(" or ", option("missing", "zero"), " to read them as 0.") : ".");
+    throw InputError(file_.place_among(row, fields, index), " is empty, NaN or infinite. Fill it in, or pass ",
+                     option("missing", "drop"), " to leave such rows out",
+                     role == Role::other ? "."
+                                         : concat(", ", option("missing", "fill"), " to fill and mark the gaps, or ",
+                                                  option("missing", "zero"), " to read them as 0."));
   }
   if (!dropped_[static_cast<size_t>(row)]) ++incomplete_;
   skip(row);
 }
 
-// Whole numbers are read too, so that a damaged chunk shows now and not in the middle of training.
-void MissingValues::scan(const Column& column, const Names& fields, Role role) {
-  const bool tolerated = role == Role::input_number && options_.missing == Missing::zero;
-  column.for_each_block(first_rows(column.rows()), [&](RowSpan rows, const at::Tensor& block) {
-    if (tolerated || !block.is_floating_point()) return;
-    const at::Tensor values = block.to(options_.type).view(-1);
-    if (std::isfinite(values.sum().item<double>())) return;
-    const at::Tensor finite = at::isfinite(values);
-    std::span<bool> rest = values_of<bool>(finite);
-    for (const int64_t row : rows) {
-      const std::span<bool> own = rest.first(static_cast<size_t>(column.values_in(row)));
-      if (const auto gap = std::ranges::find(own, false); gap != own.end())
-        report(row, fields, gap - own.begin(), role);
-      rest = rest.subspan(own.size());
-    }
-  });
+bool MissingValues::tolerates(Role role) const {
+  return role != Role::other && (options_.missing == Missing::zero || options_.missing == Missing::fill);
+}
+
+void MissingValues::scan(const Column& column, const Survey& survey, const Names& fields, Role role) {
+  for (int64_t row = 0; !tolerates(role) && row < column.rows(); ++row) {
+    if ((survey.marks[static_cast<size_t>(row)] & Survey::gap) == 0) continue;
+    const auto first_gap = [&] {
+      return at::isfinite(column.take(std::array{row}).to(options_.type).view(-1))
+          .to(at::kByte)
+          .argmin()
+          .item<int64_t>();
+    };
+    report(row, fields, options_.missing == Missing::drop_row ? 0 : first_gap(), role);
+  }
 }
 
 Rows MissingValues::usable_rows() const {

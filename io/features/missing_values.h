@@ -2,6 +2,7 @@
 
 #include <lockstep/io/data.h>
 #include <lockstep/io/fields/data_file.h>
+#include <lockstep/io/statistics/survey.h>
 
 namespace lockstep::detail {
 
@@ -11,14 +12,16 @@ using RowSpan = std::span<const int64_t>;
 /// Refuses, or notes, the rows of a file that lack a value.
 class MissingValues {
  public:
-  enum class Role : uint8_t { input_number, other };
+  enum class Role : uint8_t { input_number, input_category, other };
 
   MissingValues(const DataFile& file, int64_t rows, const DataOptions& options)
       : file_(file), options_(options), dropped_(static_cast<size_t>(rows)) {}
 
   void report(int64_t row, const Names& fields, int64_t index = 0, Role role = Role::other);
   /// Reports every NaN and infinity, as the values are in the type that training uses.
-  void scan(const Column& column, const Names& fields, Role role);
+  void scan(const Column& column, const Survey& survey, const Names& fields, Role role);
+  /// Whether such a gap gets a value, and is not to be reported.
+  bool tolerates(Role role) const;
   /// Leaves out a row that is whole but of no use.
   void skip(int64_t row) { dropped_[static_cast<size_t>(row)] = true; }
 

@@ -6,10 +6,13 @@
 namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scaling, mean, deviation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Category, input, names, embedded)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFit, size, crop, bicubic)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, inputs, label, sample_shape, element_names, log1p, per_sample,
                                    scaling, max_length, tokens, vocabulary, vocabulary_size, pad_token, outputs,
                                    class_names, revision, target_scaling, cuts_rows, ranks_seen_items,
-                                   ignores_label_case)
+                                   ignores_label_case, categories, ignores_category_case, fills_gaps, fill, marked,
+                                   image)
 
 at::Tensor Preprocessing::unscale(const at::Tensor& samples) const {
   at::Tensor values = samples.to(at::kDouble);
@@ -27,7 +30,8 @@ std::string Preprocessing::to_text() const {
   const nlohmann::json defaults = Preprocessing{.revision = 0};
   for (const char* key :
        {"element_names", "log1p", "per_sample", "max_length", "tokens", "vocabulary", "vocabulary_size", "pad_token",
-        "revision", "target_scaling", "cuts_rows", "ranks_seen_items", "ignores_label_case"}) {
+        "revision", "target_scaling", "cuts_rows", "ranks_seen_items", "ignores_label_case", "categories",
+        "ignores_category_case", "fills_gaps", "fill", "marked", "image"}) {
     if (all[key] == defaults[key]) all.erase(key);
   }
   return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 
 #include <lockstep/io/features/missing_values.h>
 #include <lockstep/io/features/samples.h>
-#include <lockstep/io/features/scaling.h>
 #include <lockstep/io/files.h>
+#include <lockstep/io/statistics/scaling.h>
 
 namespace lockstep::detail {
 namespace {
@@ -36,10 +35,33 @@ void add_padded(const Feed& feed, RowSpan rows, const at::Tensor& joined, Batch&
   if (!feed.mask.empty()) batch[feed.mask] = mask;
 }
 
+// As Category describes it.
+at::Tensor spread_categories(const at::Tensor& ids, const std::vector<Category>& categories, at::ScalarType type) {
+  int64_t width = 0;
+  for (const Category& each : categories) width += each.embedded ? 1 : std::ssize(each.names);
+  const at::Tensor spread = at::zeros({ids.size(0), width}, at::kFloat);
+  float* into = spread.data_ptr<float>();
+  for (std::span<int32_t> rest = values_of<int32_t>(ids); !rest.empty(); rest = rest.subspan(categories.size())) {
+    for (size_t i = 0; i < categories.size(); ++i) {
+      if (categories[i].embedded) continue;
+      if (rest[i] > 0) into[rest[i] - 1] = 1;
+      into += categories[i].names.size();
+    }
+    for (size_t i = 0; i < categories.size(); ++i) {
+      if (categories[i].embedded) *into++ = static_cast<float>(rest[i]);
+    }
+  }
+  return spread.to(type);
+}
+
 class Samples final : public Dataset {
  public:
-  Samples(Split split, const Preprocessing& learnt)
-      : split_(std::move(split)), scaler_(learnt), rounds_first_(learnt.revision == 0) {}
+  Samples(Split split, const Preprocessing& learnt, int workers)
+      : split_(std::move(split)),
+        scaler_(learnt),
+        categories_(learnt.categories),
+        images_(learnt, split_.augmentation, workers),
+        rounds_first_(learnt.revision == 0) {}
 
   int64_t also_in_training() const override { return split_.also_in_training; }
 
@@ -50,56 +72,64 @@ class Samples final : public Dataset {
     const RowSpan rows = values_of<int64_t>(chosen);
     Batch batch;
     for (const Feed& feed : split_.feeds) {
-      at::Tensor values = feed.column.take(rows);
-      // Far from zero, fp32 would round away the differences that scaling is to bring out.
-      const bool wide = feed.scaled && !rounds_first_ && values.itemsize() >= 4 && values.scalar_type() != at::kFloat;
-      values = feed.one_hot > 0 ? one_hot(values, feed) : values.to(wide ? at::kDouble : feed.type);
-      if (feed.zero_missing) values.nan_to_num_(0, 0, 0);
-      if (feed.hides_ignored) values.masked_fill_(values.eq(ignored_label), NAN);
-      if (feed.scaled) scaler_.apply(values);
-      values = values.to(feed.type);
-      if (feed.column.is_sequences()) {
-        add_padded(feed, rows, values, batch);
+      if (feed.holds == Feed::Holds::images) {
+        batch[feed.name] = images_.batch(feed.column, rows, selection, feed.type);
+      } else if (feed.holds == Feed::Holds::categories) {
+        const at::Tensor spread = spread_categories(feed.column.take(rows), categories_, feed.type);
+        at::Tensor& all = batch[feed.name];
+        all = all.defined() ? at::cat({all, spread}, 1) : spread;
+      } else if (feed.column.is_sequences()) {
+        add_padded(feed, rows, prepared(feed, rows), batch);
       } else {
-        batch[feed.name] = std::move(values);
+        batch[feed.name] = prepared(feed, rows);
       }
       if (!feed.alias.empty()) batch[feed.alias] = batch[feed.name];
     }
     return batch;
   }
 
-  std::string fingerprint() const override {
-    std::call_once(fingerprinted_, [this] {
-      Checksum checksum;
-      for (const Feed& feed : split_.feeds) {
-        feed.column.for_each_block(values_of<int64_t>(split_.rows), [&](RowSpan rows, const at::Tensor& block) {
-          const bool converts = feed.fingerprint_type != at::ScalarType::Undefined && block.is_floating_point();
-          const at::Tensor values = converts ? block.to(feed.fingerprint_type) : block;
-          checksum.add(values.const_data_ptr(), values.nbytes());
-          for (const int64_t row : feed.column.is_sequences() ? rows : RowSpan()) {
-            const int64_t length = feed.column.span(row).length;
-            checksum.add(&length, sizeof length);
-          }
-        });
-      }
-      fingerprint_ = checksum.hex();
-    });
-    return fingerprint_;
+  std::string fingerprint() const override { return split_.fingerprint; }
+
+  bool had_fingerprint(const std::string& saved) const override {
+    if (saved.starts_with(fingerprint_prefix)) return false;
+    Checksum checksum;
+    for (const Feed& feed : split_.feeds) {
+      feed.column.for_each_block(values_of<int64_t>(split_.rows), [&](RowSpan rows, const at::Tensor& block) {
+        const bool converts = feed.fingerprint_type != at::ScalarType::Undefined && block.is_floating_point();
+        const at::Tensor values = converts ? block.to(feed.fingerprint_type) : block;
+        checksum.add(values.const_data_ptr(), values.nbytes());
+        for (const int64_t row : feed.column.is_sequences() ? rows : RowSpan()) {
+          const int64_t length = feed.column.span(row).length;
+          checksum.add(&length, sizeof length);
+        }
+      });
+    }
+    return checksum.hex() == saved;
   }
 
  private:
+  at::Tensor prepared(const Feed& feed, RowSpan rows) const {
+    at::Tensor values = feed.column.take(rows);
+    // Far from zero, fp32 would round away the differences that scaling is to bring out.
+    const bool wide = feed.scaled && !rounds_first_ && values.itemsize() >= 4 && values.scalar_type() != at::kFloat;
+    values = feed.one_hot > 0 ? one_hot(values, feed) : values.to(wide ? at::kDouble : feed.type);
+    if (feed.zero_missing) values.nan_to_num_(0, 0, 0);
+    if (feed.hides_ignored) values.masked_fill_(values.eq(ignored_label), NAN);
+    return (feed.scaled ? scaler_.apply(values) : values).to(feed.type);
+  }
+
   Split split_;
   Scaler scaler_;
+  std::vector<Category> categories_;
+  ImageBatcher images_;
   bool rounds_first_;
-  mutable std::once_flag fingerprinted_;
-  mutable std::string fingerprint_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Dataset> make_samples(Split split, const Preprocessing& learnt) {
-  if (!split.rows.defined() || split.rows.numel() == 0) return nullptr;
-  return std::make_shared<Samples>(std::move(split), learnt);
+std::shared_ptr<const Dataset> make_samples(Split split, const Preprocessing& learnt, int workers) {
+  if (!split.has_rows()) return nullptr;
+  return std::make_shared<Samples>(std::move(split), learnt, workers);
 }
 
 }  // namespace lockstep::detail

@@ -3,19 +3,26 @@
 #include <lockstep/io/arrays/column.h>
 #include <lockstep/io/arrays/serializer.h>
 #include <lockstep/io/dataset.h>
+#include <lockstep/io/images/images.h>
 #include <lockstep/io/preprocessing.h>
 
 namespace lockstep::detail {
 
 /// How a column becomes a field of each batch. Values keep their stored type, bytes for images, until then.
 struct Feed {
+  /// Categories are ids, and are put beside the numbers of the same name. Images are the bytes of their files.
+  enum class Holds : uint8_t { values, categories, images };
+
   std::string name;
+  Holds holds = Holds::values;
   Column column;
+  /// If `column` has a part of each row of another: that one, whose survey will do for both. It does not travel.
+  Column cut_from;
   at::ScalarType type = at::kLong;
   bool zero_missing = false;
   /// Values of -100 become NaN.
   bool hides_ignored = false;
-  /// The values were parsed or joined, in more precision than the batches have. The fingerprint is of this type.
+  /// The values were parsed or joined, in more precision than the batches have. Format 1's fingerprint is of this type.
   at::ScalarType fingerprint_type = at::ScalarType::Undefined;
   /// By what was learnt from the training rows.
   bool scaled = false;
@@ -29,10 +36,13 @@ struct Feed {
   std::string alias;
 
   void travel(Serializer& serializer) {
-    serializer.carry_all(name, column.values, column.spans, type, zero_missing, hides_ignored, fingerprint_type, scaled,
-                         padding, length, one_hot, mask, alias);
+    serializer.carry_all(name, holds, column.values, column.spans, type, zero_missing, hides_ignored, fingerprint_type,
+                         scaled, padding, length, one_hot, mask, alias);
   }
 };
+
+/// Tells a fingerprint that is made of the rows' hashes from one of format 1, which took a pass of its own.
+inline constexpr const char* fingerprint_prefix = "rows-";
 
 /// Some rows of some columns.
 struct Split {
@@ -40,11 +50,16 @@ struct Split {
   /// Undefined if there are none.
   at::Tensor rows;
   int64_t also_in_training = 0;
+  std::string fingerprint;
+  Augmentation augmentation;
 
-  void travel(Serializer& serializer) { serializer.carry_all(feeds, rows, also_in_training); }
+  bool has_rows() const { return rows.defined() && rows.numel() > 0; }
+  void travel(Serializer& serializer) {
+    serializer.carry_all(feeds, rows, also_in_training, fingerprint, augmentation.crop, augmentation.flip);
+  }
 };
 
-/// Null if the split has no rows.
-std::shared_ptr<const Dataset> make_samples(Split split, const Preprocessing& learnt);
+/// Null if the split has no rows. Images are decoded by so many `workers`.
+std::shared_ptr<const Dataset> make_samples(Split split, const Preprocessing& learnt, int workers = 1);
 
 }  // namespace lockstep::detail

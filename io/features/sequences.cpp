@@ -165,22 +165,20 @@ void Sequences::find_missing(MissingValues& missing_values) {
 }
 
 void Sequences::check_ids() {
-  column_.for_each_block(first_rows(rows()), [&](RowSpan block_rows, const at::Tensor& block) {
-    const at::Tensor wide = block.to(at::kDouble);
-    const std::span<double> ids = values_of<double>(wide);
-    for (const double& id : ids) {
-      if (std::isnan(id) || id < 0 || id >= largest_vocabulary || id != static_cast<double>(static_cast<int64_t>(id))) {
-        throw InputError(place(locate(column_, block_rows, &id - ids.data()).first), ": ",
-                         std::isnan(id) ? "NaN" : shortest_form(id),
-                         " is no token id; those are whole numbers from 0 to ", largest_vocabulary - 1,
-                         ". Mend it, or store measurements as fractions.");
-      }
-    }
-    const auto highest = std::ranges::max_element(ids);
-    if (highest == ids.end() || static_cast<int64_t>(*highest) <= highest_id_) return;
-    highest_id_ = static_cast<int64_t>(*highest);
-    row_of_highest_id_ = locate(column_, block_rows, highest - ids.begin()).first;
-  });
+  const Survey& survey = source_.surveyor.survey({.column = column_, .of = SurveyRequest::Of::token_ids});
+  const std::optional<int64_t> odd = survey.first_with(Survey::fraction | Survey::negative | Survey::ignored);
+  if (odd || survey.highest >= largest_vocabulary) {
+    const int64_t row = odd.value_or(survey.row_of_highest);
+    const at::Tensor ids = column_.take(std::array{row}).to(at::kDouble);
+    const double id = *std::ranges::find_if(values_of<double>(ids), [](double each) {
+      return each < 0 || each >= largest_vocabulary || each != std::floor(each);
+    });
+    throw InputError(place(row), ": ", std::isnan(id) ? "NaN" : shortest_form(id),
+                     " is no token id; those are whole numbers from 0 to ", largest_vocabulary - 1,
+                     ". Mend it, or store measurements as fractions.");
+  }
+  highest_id_ = static_cast<int64_t>(survey.highest);
+  row_of_highest_id_ = survey.row_of_highest;
 }
 
 int64_t Sequences::longest_row() const {
@@ -211,6 +209,10 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
         source_.file.name(), " is read as sequences", tokens_.empty() ? "" : " of tokens", ", which take no ",
         options.normalize == Normalize::per_sample ? option("normalize", "per-sample") : option("log1p"), ". Drop it.");
   }
+  if (options.missing == Missing::fill) {
+    throw InputError(source_.file.name(), " is read as sequences, which take no ", option("missing", "fill"), ". Use ",
+                     option("missing", "drop"), " or ", option("missing", "zero"), ".");
+  }
   learnt.cuts_rows = options.max_length.has_value();
   learnt.max_length = is_stream_ ? window_of(options) : options.max_length.value_or(0);
   learnt.tokens = tokens_;
@@ -219,7 +221,7 @@ void Sequences::learn(RowSpan training_rows, Preprocessing& learnt) const {
   make_room(learnt);
   const Column& cut = kept_rows(learnt);
   if (tokens_.empty()) {
-    learn_scaling(options, cut, training_rows, learnt);
+    learn_scaling(source_, cut, training_rows, learnt);
     return;
   }
   if (is_text()) {
@@ -320,6 +322,7 @@ Feed Sequences::feed(RowSpan rows, const Preprocessing& learnt) {
   if (!told_of_padding) refuse_padding(source_.file, source_.fields.front(), cut, rows);
   Feed feed = tokens_.empty() ? numeric_feed(source_, std::move(cut))
                               : Feed{.name = "x", .column = std::move(cut), .padding = learnt.pad_token};
+  feed.cut_from = column_;
   feed.mask = "mask";
   feed.length = options.needs.form == ModelNeeds::Form::numbers ? learnt.max_length : options.needs.shortest;
   if (takes_one_hot(options.needs)) {

@@ -19,6 +19,8 @@ class Sequences final : public Inputs {
 
   /// Each row's length in the file, with any padding that it has there.
   int64_t whole_length(int64_t row) const { return whole_.span(row).length; }
+  /// Before the length limit.
+  const Column& uncut() const { return column_; }
   /// A k-mer stands for this many more letters than one.
   int64_t overlap() const;
   /// Whether `other` has a value for each token of each row.

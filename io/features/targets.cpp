@@ -2,7 +2,6 @@
 #include <set>
 
 #include <lockstep/io/features/labels.h>
-#include <lockstep/io/features/scaling.h>
 #include <lockstep/io/features/targets.h>
 #include <lockstep/io/fields/numbers.h>
 #include <lockstep/runtime/option_names.h>
@@ -62,17 +61,18 @@ class Values final : public Targets {
 
   int64_t rows() const override { return column_.rows(); }
   void find_missing(MissingValues& missing_values) const override {
-    missing_values.scan(column_, source_.fields, MissingValues::Role::other);
+    const Survey& survey = source_.survey(column_, is_scaled() ? std::optional(Fitting()) : std::nullopt);
+    missing_values.scan(column_, survey, source_.fields, MissingValues::Role::other);
   }
 
   void learn(RowSpan training_rows, Preprocessing& learnt) const override {
     learnt.outputs = column_.values->row_values();
-    if (source_.options.scale_targets && source_.options.target == Target::values) {
+    if (is_scaled()) {
       const auto& earlier = source_.options.starting_from;
       const bool same_targets = earlier && earlier->label == learnt.label && earlier->outputs == learnt.outputs &&
                                 (earlier->revision == 0 || !earlier->target_scaling.mean.empty());
       learnt.target_scaling =
-          same_targets ? earlier->target_scaling : Scaler(Preprocessing()).fit(column_, training_rows);
+          same_targets ? earlier->target_scaling : source_.survey(column_, Fitting(), training_rows).moments.scaling();
     }
     const bool named = source_.options.target == Target::label_sets && source_.fields.size() > 1;
     if (named && std::ssize(source_.fields) == learnt.outputs) learnt.class_names = source_.fields;
@@ -93,6 +93,8 @@ class Values final : public Targets {
   }
 
  private:
+  bool is_scaled() const { return source_.options.scale_targets && source_.options.target == Target::values; }
+
   InputSource source_;
   Column column_;
 };
@@ -183,7 +185,9 @@ bool repeats_a_class(const Words& words) {
 }
 
 std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Preprocessing& learnt) {
-  const auto& [file, fields, options, purpose] = source;
+  const DataFile& file = source.file;
+  const Names& fields = source.fields;
+  const DataOptions& options = source.options;
   const std::string& field = fields.front();
   const FieldKind kind = fields.size() > 1 ? FieldKind::numbers : file.kind(field);
   // In a table, 1,2 is two labels and no fraction.
@@ -196,7 +200,7 @@ std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Prepro
   if (kind == FieldKind::numbers && (fields.size() > 1 || !source.has_strings() || !file.is(Format::json, field))) {
     const Column column = file.numbers(fields, options.type);
     const int64_t width = column.is_sequences() ? 0 : column.values->row_values();
-    if (width > 1 && (purpose == Purpose::learn || width == learnt.outputs || fields.size() > 1)) {
+    if (width > 1 && (source.purpose == Purpose::learn || width == learnt.outputs || fields.size() > 1)) {
       const auto beyond = first_beyond_one(column);
       if (!beyond) return std::make_unique<Values>(source, column);
       if (fields.size() > 1 || !column.values->holds_integers() || repeats_a_class(file.words(field))) {

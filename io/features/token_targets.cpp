@@ -16,7 +16,11 @@ Feed padded_targets(Column column, const DataOptions& options) {
           .length = options.needs.shortest};
 }
 
-void require_token_ids(const InputSource& source, const Column& targets, RowSpan rows, std::optional<int64_t> kinds) {
+// The `targets` are cut from `whole`, and are read only if that has a label which is out of range.
+void require_token_ids(const InputSource& source, const Column& whole, const Column& targets, RowSpan rows,
+                       std::optional<int64_t> kinds) {
+  const Survey& survey = source.surveyor.survey({.column = whole, .of = SurveyRequest::Of::token_ids});
+  if (!survey.first_with(Survey::negative) && (!kinds || survey.highest < static_cast<double>(*kinds))) return;
   targets.for_each_block(rows, [&](RowSpan block_rows, const at::Tensor& block) {
     const at::Tensor ids = block.to(at::kLong);
     const at::Tensor negative = ids.lt(0) & ids.ne(ignored_label);
@@ -112,8 +116,11 @@ class NextTokens final : public Targets {
     const Column targets = inputs_.next_tokens(learnt, labels_);
     const bool knows_vocabulary = !source_.options.needs.has_own_tokens || source_.options.vocabulary;
     if (labels_)
-      require_token_ids(source_, targets, rows, knows_vocabulary ? std::optional(learnt.outputs) : std::nullopt);
-    return padded_targets(targets, source_.options);
+      require_token_ids(source_, *labels_, targets, rows,
+                        knows_vocabulary ? std::optional(learnt.outputs) : std::nullopt);
+    Feed feed = padded_targets(targets, source_.options);
+    feed.cut_from = labels_.value_or(inputs_.uncut());
+    return feed;
   }
 
  private:
@@ -144,7 +151,7 @@ class TargetTokens final : public Targets {
   }
 
   Feed feed(RowSpan rows, const Preprocessing& /*learnt*/) override {
-    require_token_ids(source_, ids_, rows, source_.options.classes);
+    require_token_ids(source_, ids_, ids_, rows, source_.options.classes);
     for (const int64_t row : rows) {
       const int64_t length = ids_.span(row).length;
       if (const int64_t most = source_.options.needs.longest_target.value_or(length); length > most) {

@@ -45,6 +45,39 @@ Names DataFile::default_inputs(const Names& taken) const {
   return {require("x", option("input"))};
 }
 
+Names DataFile::all_other_columns(const Names& taken) const {
+  if (const auto ids = find("input_ids")) return {*ids};
+  Names inputs = fields();
+  std::erase_if(inputs, [&](const std::string& field) { return std::ranges::count(taken, field) > 0; });
+  return inputs;
+}
+
+bool names_an_image(std::string_view name) {
+  constexpr std::array endings{".jpg", ".jpeg", ".jpe",  ".jfif", ".png",  ".bmp", ".gif",
+                               ".tif", ".tiff", ".webp", ".heic", ".avif", ".ppm", ".pgm"};
+  const size_t dot = name.rfind('.');
+  return dot != std::string_view::npos && std::ranges::count(endings, lowercase(trim(name.substr(dot)))) > 0;
+}
+
+Names DataFile::word_columns(const Names& among) const {
+  Names found;
+  std::ranges::copy_if(among, std::back_inserter(found),
+                       [&](const auto& each) { return kind(each) == FieldKind::text; });
+  return found;
+}
+
+bool DataFile::holds_images(const std::string& field) const {
+  if (is_prose() || kind(field) != FieldKind::text) return false;
+  const Names cells = text(field);
+  return 2 * std::ranges::count_if(cells, names_an_image) > std::ssize(cells);
+}
+
+Column DataFile::images(const std::string& field) const {
+  std::vector<std::filesystem::path> files;
+  for (const std::string& cell : text(field)) files.push_back(folder_ / cell);
+  return Column::of_files(files);
+}
+
 Names DataFile::text(const std::string& field) const {
   throw InputError(what(field), " does not hold text. Name another field, or drop ", option("tokens"), ".");
 }
@@ -112,6 +145,27 @@ Words DataFile::words(const std::string& field, Strings strings) const {
     add_numbers<double>(values, at::kDouble, all);
   }
   return all;
+}
+
+Names DataFile::as_written(const std::string& field) const {
+  if (is_table(field) || kind(field) == FieldKind::text) return text(field);
+  Names cells;
+  if (kind(field) == FieldKind::numbers) {
+    const Column values = column(field, at::kDouble);
+    if (!values.is_sequences() && !values.values->holds_integers() && values.values->row_values() == 1) {
+      const bool is_wide = values.values->type() == at::kDouble;
+      const at::Tensor all = values.values->all().to(at::kDouble);
+      for (const double value : values_of<double>(all)) cells.push_back(shortest_form(value, is_wide));
+      return cells;
+    }
+  }
+  const Words all = words(field);
+  for (int64_t row = 0; row < all.rows(); ++row) {
+    Names own;
+    for (const int32_t code : all.row(row)) own.push_back(all.word(code));
+    cells.push_back(join(own, " "));
+  }
+  return cells;
 }
 
 std::optional<std::string> DataFile::find(const std::string& name) const {

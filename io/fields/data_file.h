@@ -11,7 +11,7 @@
 
 namespace lockstep::detail {
 
-enum class Format : uint8_t { csv, json, prose, idx, arrays };
+enum class Format : uint8_t { csv, json, prose, idx, arrays, arrow, images };
 using Formats = std::set<Format>;
 
 enum class FieldKind : uint8_t { numbers, text, word_lists };
@@ -56,6 +56,8 @@ class DataFile {
   /// The fields that come from a file of labels.
   virtual Names label_file_fields() const { return {}; }
   virtual bool is_prose() const { return false; }
+  /// Those fields that hold a word in most rows, and no number.
+  virtual Names word_columns(const Names& among) const;
 
   virtual int64_t rows(const std::string& field) const = 0;
   virtual FieldKind kind(const std::string& field) const = 0;
@@ -69,6 +71,12 @@ class DataFile {
   virtual Column numbers(const Names& fields, at::ScalarType parsed_type) const;
   /// What each value of a row stands for, where the file says so: the genes of a cell.
   virtual Names element_names(const std::string& /*field*/) const { return {}; }
+  /// Whether a field has image files, or their names.
+  virtual bool holds_images(const std::string& field) const;
+  /// Each row's file, as bytes.
+  virtual Column images(const std::string& field) const;
+  /// What the names of images are relative to.
+  void set_folder(std::filesystem::path folder) { folder_ = std::move(folder); }
   /// Where a row's field stands: "'a.csv', line 3, column 'x'".
   virtual std::string place(int64_t row, const std::string& field) const;
 
@@ -76,6 +84,8 @@ class DataFile {
   std::string place_among(int64_t row, const Names& fields, int64_t index) const;
   /// Any field as words. Numbers take their shortest form, so that 1.0 is 1; a missing value is the empty word.
   Words words(const std::string& field, Strings strings = Strings::as_written) const;
+  /// Any field as a text for each row, to be shown.
+  Names as_written(const std::string& field) const;
   /// The field that users mean by `name`, whatever its letter case, its outer spaces and the group that it is in.
   std::optional<std::string> find(const std::string& name) const;
   /// The same, but not finding it is an error that names `flag`.
@@ -85,14 +95,20 @@ class DataFile {
   virtual Column column(const std::string& field, at::ScalarType parsed_type) const = 0;
   /// Whether a field's digits are a name, which reading them as a number would spoil: 007, or a long id.
   virtual bool has_digit_names(const std::string& /*field*/) const { return false; }
+  /// A table's default inputs.
+  Names all_other_columns(const Names& taken) const;
   /// "'a.h5': 'x'".
   std::string what(const std::string& field) const;
 
  private:
   std::string name_;
+  std::filesystem::path folder_;
   mutable std::map<std::string, std::optional<std::string>> by_plain_name_;  // Nothing if several share it.
 };
 
 using DataFilePointer = std::unique_ptr<DataFile>;
+
+/// By its ending. Formats that cannot be read count too, so that their files are reported and not passed over.
+bool names_an_image(std::string_view name);
 
 }  // namespace lockstep::detail

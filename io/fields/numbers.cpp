@@ -49,11 +49,11 @@ std::optional<double> parse_cell(std::string_view cell, char mark, bool grouped)
   return parse_number(number);
 }
 
-std::string shortest_form(double value) {
+std::string shortest_form(double value, bool wide) {
   if (std::isnan(value)) return "";
   if (value == std::floor(value) && std::abs(value) < 1e18) return std::to_string(static_cast<int64_t>(value));
   std::array<char, 32> digits{};
-  // In single precision, so that a file of floats and one of text agree.
+  if (wide) return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
   return {digits.data(), std::to_chars(digits.begin(), digits.end(), static_cast<float>(value)).ptr};
 }
 

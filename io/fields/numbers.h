@@ -20,7 +20,8 @@ bool names_a_gap(std::string_view text);
 std::optional<double> parse_cell(std::string_view cell, char mark, bool grouped);
 
 /// The same text for the same number however it was stored: 1 for 1.0, and nothing for NaN.
-std::string shortest_form(double value);
+/// A fraction is rounded to single precision, so that a file of floats and one of text agree, unless it is `wide`.
+std::string shortest_form(double value, bool wide = false);
 std::string shortest_form(std::integral auto value) { return std::to_string(value); }
 
 /// Whether the cell is a number under either decimal mark.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include <lockstep/io/fields/id_columns.h>
 #include <lockstep/io/fields/numbers.h>
 #include <lockstep/io/fields/table.h>
 #include <lockstep/io/files/encoding.h>
@@ -61,11 +62,49 @@ Names Table::row_index() const {
   return index;
 }
 
-Names Table::default_inputs(const Names& taken) const {
-  if (const auto ids = find("input_ids")) return {*ids};
-  Names inputs = fields();
-  std::erase_if(inputs, [&](const std::string& field) { return std::ranges::count(taken, field) > 0; });
-  return inputs;
+// By a column's first cells, which spares a pass. One that goes on otherwise is refused when it is read.
+Names Table::word_columns(const Names& among) const {
+  constexpr int enough = 200;
+  struct Tally {
+    size_t column = 0;
+    int filled = 0;
+    int words = 0;
+  };
+  std::vector<Tally> tallies;
+  for (const std::string& field : among) tallies.push_back({.column = column_of_.at(field)});
+  visit_rows([&](Cells cells) {
+    bool is_open = false;
+    for (auto& [column, filled, words] : tallies) {
+      is_open = is_open || filled < enough;
+      if (filled == enough || is_missing(cells[column])) continue;
+      ++filled;
+      words += static_cast<int>(!cells[column].starts_with('[') && !could_be_number(cells[column]));
+    }
+    return is_open;
+  });
+  Names found;
+  for (const auto& [column, filled, words] : tallies) {
+    if (2 * words > filled) found.push_back(columns_[column]);
+  }
+  return found;
+}
+
+IdColumns Table::id_columns(const Names& among) const {
+  std::map<size_t, DistinctIntegers> distinct;
+  for (const std::string& field : among) distinct[column_of_.at(field)];
+  visit_rows([&](Cells cells) {
+    for (auto each = distinct.begin(); each != distinct.end();) {
+      const bool goes_on = each->second.add(parse_cell(cells[each->first], '.', false).value_or(0.5));
+      each = goes_on ? std::next(each) : distinct.erase(each);
+    }
+    return !distinct.empty();
+  });
+  return find_id_columns(
+      among, [&](const std::string& field) { return cells(field); },
+      [&](const std::string& field) {
+        const auto values = distinct.find(column_of_.at(field));
+        return values != distinct.end() && values->second.too_close_for_chance();
+      });
 }
 
 const Names& Table::cells(const std::string& field) const {
@@ -235,7 +274,7 @@ void Table::refuse_number(int64_t row, const std::string& field, std::string_vie
   const std::string where = concat(place(row, field), ": ", quote(cell));
   if (!could_be_number(cell)) {
     throw InputError(where, " is not a number. Mend it, leave the column out with ", option("ignore"),
-                     ", or name the inputs with ", option("input"), ": any columns of numbers, or one of text.");
+                     ", or if it holds categories, name it with ", option("categorical"), ".");
   }
   if (!is(Format::csv)) throw InputError(where, " is not a plain number. Write it as in 1234.5.");
   if (const NumberStyle style = number_style(); style.settled) {

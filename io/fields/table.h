@@ -13,10 +13,10 @@ class Table : public DataFile {
   using DataFile::DataFile;
 
   Names fields() const final;
-  /// All that are not taken.
-  Names default_inputs(const Names& taken) const final;
+  Names default_inputs(const Names& taken) const final { return all_other_columns(taken); }
   IdColumns id_columns(const Names& among) const final;
   Names row_index() const final;
+  Names word_columns(const Names& among) const final;
   int64_t rows(const std::string& /*field*/) const final { return row_count(); }
   FieldKind kind(const std::string& field) const final;
   Names text(const std::string& field) const final;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -22,6 +23,11 @@ namespace {
 constexpr size_t block_bytes = size_t{1} << 20U;
 
 XXH3_state_t* as_state(const std::shared_ptr<void>& state) { return static_cast<XXH3_state_t*>(state.get()); }
+
+int64_t stamp_of(const struct stat& status) {
+  const std::array<int64_t, 3> facts{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  return static_cast<int64_t>(XXH3_64bits(facts.data(), sizeof facts));
+}
 
 }  // namespace
 
@@ -87,8 +93,17 @@ void File::close() const {
 int64_t File::stamp() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail("read");
-  const std::array<int64_t, 3> facts{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-  return static_cast<int64_t>(XXH3_64bits(facts.data(), sizeof facts));
+  return stamp_of(status);
+}
+
+int File::try_to_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno; }
+
+std::optional<FileState> state_of(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return FileState{.size = status.st_size,
+                   .stamp = stamp_of(status),
+                   .changed = (status.st_ctim.tv_sec * 1'000'000'000) + status.st_ctim.tv_nsec};
 }
 
 void refuse_output_folder(const std::string& message, int reason) {
@@ -172,6 +187,8 @@ void Checksum::add(const void* data, size_t bytes) { XXH3_64bits_update(as_state
 std::string Checksum::hex() const {
   return concat(std::hex, std::setw(16), std::setfill('0'), XXH3_64bits_digest(as_state(state_)));
 }
+
+uint64_t checksum_of(const void* data, size_t bytes) { return XXH3_64bits(data, bytes); }
 
 std::string checksum_of_file(const fs::path& path) {
   const File file(path, O_RDONLY);

@@ -2,6 +2,7 @@
 
 #include <lockstep/io/data_source.h>
 #include <lockstep/io/fields/data_file.h>
+#include <lockstep/io/files/cache.h>
 
 // One reader for each format, and the choice among them.
 namespace lockstep::detail {
@@ -19,6 +20,9 @@ struct OpenOptions {
   Names expected_fields;
   /// Whether the last column of a table with no header is the label.
   bool labelled = true;
+  /// A field that would take more memory than this once it is decoded goes to the cache.
+  int64_t in_memory_bytes = INT64_MAX;
+  Cache cache = Cache();
 };
 
 /// All files of a split as one. Their formats are recognised by content. With no files, the built-in digits.
@@ -33,6 +37,14 @@ DataFilePointer open_npy(const std::filesystem::path& path, const std::string& e
 DataFilePointer open_npz(const std::filesystem::path& path, const std::string& encoding);
 DataFilePointer open_safetensors_data(const std::filesystem::path& path);
 DataFilePointer open_idx(const std::filesystem::path& path);
+
+/// With a subfolder for each class, if it is `labelled`.
+DataFilePointer open_image_folder(const std::filesystem::path& folder, const OpenOptions& options);
+
+/// The Parquet or Arrow files of a folder, in order; none if it has none, as a folder of images.
+std::vector<std::filesystem::path> arrow_files_in(const std::filesystem::path& folder);
+/// All that is in a folder at any depth, in order, but for what is hidden or is a tool's own.
+std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
 
 bool is_idx(std::string_view head);
 /// train-images-idx3-ubyte.gz has its labels in train-labels-idx1-ubyte.gz. Empty for another kind of name.

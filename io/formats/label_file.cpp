@@ -12,6 +12,10 @@ class WithLabels final : public DataFile {
       : DataFile(concat(inputs->name(), " with ", labels->name())),
         inputs_(std::move(inputs)),
         labels_(std::move(labels)) {
+    if (inputs_->is(Format::images)) {
+      throw InputError(inputs_->name(), " has no order that ", labels_->name(), " could follow. List the files and ",
+                       "their labels in one table.");
+    }
     require_same_index();
     const Names own = labels_->fields();
     if (own.size() == 1) {
@@ -46,6 +50,13 @@ class WithLabels final : public DataFile {
   IdColumns id_columns(const Names& among) const override { return inputs_->id_columns(among); }
   bool holds_strings(const std::string& field) const override { return holder(field).holds_strings(own(field)); }
 
+  bool holds_images(const std::string& field) const override { return holder(field).holds_images(own(field)); }
+  Column images(const std::string& field) const override { return holder(field).images(own(field)); }
+
+  Names word_columns(const Names& among) const override {
+    return are_inputs(among) ? inputs_->word_columns(among) : DataFile::word_columns(among);
+  }
+
   Names label_file_fields() const override {
     Names all;
     for (const auto& [field, own] : label_fields_) all.push_back(field);
@@ -68,12 +79,14 @@ class WithLabels final : public DataFile {
   }
 
   Column numbers(const Names& fields, at::ScalarType parsed_type) const override {
-    const bool all_inputs =
-        std::ranges::none_of(fields, [&](const auto& each) { return label_fields_.contains(each); });
-    return all_inputs ? inputs_->numbers(fields, parsed_type) : DataFile::numbers(fields, parsed_type);
+    return are_inputs(fields) ? inputs_->numbers(fields, parsed_type) : DataFile::numbers(fields, parsed_type);
   }
 
  private:
+  bool are_inputs(const Names& fields) const {
+    return std::ranges::none_of(fields, [&](const auto& each) { return label_fields_.contains(each); });
+  }
+
   // Rows are paired by their order, so an id that both files have must agree.
   void require_same_rows(const std::string& of_inputs, const std::string& of_labels) const {
     const Words here = inputs_->words(of_inputs);

@@ -1,5 +1,6 @@
 #include <array>
 
+#include <lockstep/io/arrow/arrow_table.h>
 #include <lockstep/io/files.h>
 #include <lockstep/io/files/encoding.h>
 #include <lockstep/io/files/safetensors_index.h>
@@ -16,9 +17,11 @@ void refuse_foreign_format(const std::string& name, std::string_view head) {
     std::string_view signature;
     const char* advice;
   };
-  constexpr std::array<Foreign, 9> formats{{
-      {"PAR1\x15", "is a Parquet file. Save it as CSV, JSON Lines or HDF5."},
-      {"ARROW1", "is an Arrow file. Save it as CSV, JSON Lines or HDF5."},
+  constexpr std::array<Foreign, 11> formats{{
+      {"PAR1\x15", "is a gzipped Parquet file. Unpack it; Parquet has compression of its own."},
+      {"FEA1", "is a Feather file of the first version. Save it as Parquet."},
+      {"\xff\xd8\xff", "is one image. Name a folder of images, or a table of their paths."},
+      {"\x89PNG", "is one image. Name a folder of images, or a table of their paths."},
       {"\x80\x04\x95", "is a pickle, which Lockstep never opens. Save it with numpy.savez."},
       {"\x80\x05\x95", "is a pickle, which Lockstep never opens. Save it with numpy.savez."},
       {"\xd0\xcf\x11\xe0", "is a spreadsheet. Save it as CSV."},
@@ -58,9 +61,7 @@ DataFilePointer open_with_labels(const fs::path& path, fs::path labels, OpenOpti
   return labels.empty() ? std::move(file) : with_labels(std::move(file), open_file(labels, {.read = options.read}));
 }
 
-}  // namespace
-
-DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
+DataFilePointer open_by_content(const fs::path& path, const OpenOptions& options) {
   const std::string name = quote_path(path);
   const std::string head = read_unpacked(path, 16);
   if (head.empty()) throw InputError(name, " is empty. Name a file that holds samples.");
@@ -82,12 +83,35 @@ DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
   }
 }
 
+// A folder stands for its files.
+std::vector<fs::path> arrow_files_of(const fs::path& path) {
+  if (std::error_code unreadable; fs::is_directory(path, unreadable)) return arrow_files_in(path);
+  return is_arrow(path) ? std::vector{path} : std::vector<fs::path>();
+}
+
+DataFilePointer open_arrow(const std::vector<fs::path>& files, const OpenOptions& options) {
+  return open_arrow_table(files, options.in_memory_bytes, options.cache);
+}
+
+}  // namespace
+
+DataFilePointer open_file(const fs::path& path, const OpenOptions& options) {
+  if (const std::vector<fs::path> files = arrow_files_of(path); !files.empty()) return open_arrow(files, options);
+  if (std::error_code unreadable; fs::is_directory(path, unreadable)) return open_image_folder(path, options);
+  DataFilePointer file = open_by_content(path, options);
+  file->set_folder(path.parent_path());
+  return file;
+}
+
 DataFilePointer open_source(const DataSource& source, const OpenOptions& options) {
   if (!source.label_files.empty() && source.label_files.size() != source.files.size()) {
     throw InputError("a split has ", counted(std::ssize(source.files), "file"), " of inputs, but ",
                      source.label_files.size(), " of labels. Give one for each, in the same order.");
   }
   if (source.files.empty()) return open_csv("the built-in digits", std::string(digits_csv()), {});
+  // As one table they share one copy in the cache, and one limit on memory.
+  if (source.label_files.empty() && std::ranges::all_of(source.files, is_arrow))
+    return open_arrow(source.files, options);
   std::vector<DataFilePointer> files;
   for (size_t i = 0; i < source.files.size(); ++i) {
     files.push_back(

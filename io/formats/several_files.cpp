@@ -35,6 +35,7 @@ class OneAfterAnother final : public DataFile {
     return std::ranges::all_of(
         files_, [&](const DataFilePointer& file) { return file->holds_strings(own_name(*file, field)); });
   }
+  bool holds_images(const std::string& field) const override { return first().holds_images(field); }
   Names label_file_fields() const override { return first().label_file_fields(); }
   bool is_prose() const override { return first().is_prose(); }
   Names element_names(const std::string& field) const override { return first().element_names(field); }
@@ -58,6 +59,23 @@ class OneAfterAnother final : public DataFile {
       std::ranges::move(more, std::back_inserter(all));
     }
     return all;
+  }
+
+  Names word_columns(const Names& among) const override {
+    std::set<std::string> of_any;
+    for (const DataFilePointer& file : files_) {
+      Names own;
+      for (const std::string& field : among) own.push_back(own_name(*file, field));
+      for (const std::string& field : file->word_columns(own))
+        of_any.insert(among[static_cast<size_t>(std::ranges::find(own, field) - own.begin())]);
+    }
+    return {of_any.begin(), of_any.end()};
+  }
+
+  Column images(const std::string& field) const override {
+    std::vector<Column> parts;
+    for (const DataFilePointer& file : files_) parts.push_back(file->images(aligned_name(*file, field)));
+    return stack(std::move(parts), {field});
   }
 
   Words word_lists(const std::string& field) const override {

@@ -127,6 +127,13 @@ struct Hdf5Dataset::Open {
         dataset(open_with_cache(check, file, name)),
         stored(check(H5Dget_type(dataset))) {}
 
+  // A link may have led to another file.
+  fs::path holder() const {
+    std::string name(static_cast<size_t>(check(H5Fget_name(dataset, nullptr, 0))), '\0');
+    check(H5Fget_name(dataset, name.data(), name.size() + 1));
+    return name;
+  }
+
   void read(const std::vector<int64_t>& sizes, int64_t first, int64_t count, hid_t type, void* into) const {
     std::vector<hsize_t> start(sizes.size());
     std::vector<hsize_t> extent(sizes.begin(), sizes.end());
@@ -183,14 +190,17 @@ void Hdf5Dataset::require_contents(int virtual_depth) const {
   }
 }
 
+bool Hdf5Dataset::is_elsewhere() const {
+  const Scope scope;
+  const Id creation(open_->check(H5Dget_create_plist(open_->dataset)));
+  return H5Pget_layout(creation) == H5D_VIRTUAL || open_->holder() != open_->check.path;
+}
+
 std::optional<Hdf5Dataset::Location> Hdf5Dataset::plain_location() const {
   const Scope scope;
   const haddr_t offset = H5Dget_offset(open_->dataset);
   if (!type_ || offset == HADDR_UNDEF || H5Tequal(open_->stored, native_type(*type_)) <= 0) return std::nullopt;
-  // A link may have led to another file.
-  std::string file(static_cast<size_t>(open_->check(H5Fget_name(open_->dataset, nullptr, 0))), '\0');
-  open_->check(H5Fget_name(open_->dataset, file.data(), file.size() + 1));
-  return Location{.file = file, .offset = static_cast<int64_t>(offset)};
+  return Location{.file = open_->holder(), .offset = static_cast<int64_t>(offset)};
 }
 
 void Hdf5Dataset::read_rows(int64_t first, int64_t count, void* into) const {

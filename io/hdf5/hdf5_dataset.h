@@ -28,6 +28,9 @@ class Hdf5Dataset {
   /// Refuses one that is empty, or whose values are not really there: HDF5 would read those as zeros.
   void require_contents(int virtual_depth = 0) const;
 
+  /// Whether its values may be in other files than the one that was named, as a virtual or a linked one's are.
+  bool is_elsewhere() const;
+
   struct Location {
     std::filesystem::path file;
     int64_t offset = 0;

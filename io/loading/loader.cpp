@@ -228,7 +228,9 @@ void Loader::save(StateWriter& state) const {
 
 void Loader::load(StateReader& state) {
   state.expect("samples", std::to_string(samples_per_epoch()), "the number of training samples");
-  state.expect("data", fingerprint(), "the content of the training data");
+  const std::string saved = state.has("data") ? state.text("data") : "";
+  state.expect("data", world_.is_main() && data_->had_fingerprint(saved) ? saved : fingerprint(),
+               "the content of the training data");
   state.expect("seed", std::to_string(options_.seed), option("seed"));
   state.expect("order", order_name(options_), "the order of the samples");
   state.expect("last update", options_.drop_last ? "dropped" : "kept", "an epoch's short last update");

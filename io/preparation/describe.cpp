@@ -22,6 +22,7 @@ std::string describe_numbers(const DataFile& file, const std::string& field) {
 std::string describe_field(const DataFile& file, const std::string& field) {
   try {
     const std::string rows = counted(file.rows(field), "row");
+    if (file.holds_images(field)) return concat(rows, " of images");
     if (file.kind(field) == FieldKind::numbers) return concat(rows, " of ", describe_numbers(file, field));
     const Words words = file.words(field);
     return concat(rows, " of ", file.kind(field) == FieldKind::text ? "text, " : "lists of words, ",
@@ -33,6 +34,12 @@ std::string describe_field(const DataFile& file, const std::string& field) {
 }
 
 }  // namespace
+
+bool is_folder_of_data(const std::filesystem::path& folder) {
+  return !fs::exists(folder / "checkpoints") && std::ranges::any_of(files_in(folder), [](const fs::path& file) {
+    return names_an_image(file.native()) || file.extension() == ".parquet" || file.extension() == ".arrow";
+  });
+}
 
 std::vector<std::string> describe_fields(const DataOptions& options) {
   constexpr size_t most_listed = 30;

@@ -12,15 +12,20 @@ struct Plan {
   Split train, valid, test;
   Names users;
   std::string largest_rows;
+  std::vector<int64_t> class_counts;
+  /// As in Unlabelled. Each starts with its name.
+  std::vector<Names> carried;
 
-  void travel(Serializer& serializer) { serializer.carry_all(preprocessing, train, valid, test, users, largest_rows); }
+  void travel(Serializer& serializer) {
+    serializer.carry_all(preprocessing, train, valid, test, users, largest_rows, class_counts, carried);
+  }
 };
 
-Plan plan_training(const DataOptions& options);
-Plan plan_prediction(const DataOptions& options);
+Plan plan_training(DataOptions options, Surveyor& surveyor);
+Plan plan_prediction(DataOptions options, Surveyor& surveyor);
 
-/// Sets `also_in_training` of the validation and the test split.
-void count_overlap(Plan& plan);
+/// Sets each split's fingerprint, and if asked `also_in_training` of the validation and the test split.
+void take_fingerprints(Plan& plan, Surveyor& surveyor, bool counts_overlap);
 
 OpenOptions open_options(const DataOptions& options, Purpose purpose);
 

@@ -48,11 +48,16 @@ void ModelShape::require_room_for_weights(const ModelSize& size) {
 }
 
 ModelShape ModelShape::of(const Preprocessing& learnt, Target target) {
+  std::vector<int64_t> embedded;
+  for (const Category& each : learnt.categories) {
+    if (each.embedded) embedded.push_back(std::ssize(each.names) + 1);
+  }
   return {.sample = learnt.sample_shape,
           .outputs = learnt.outputs,
           .vocabulary = learnt.vocabulary_size,
           .target = target,
-          .target_scaling = learnt.target_scaling};
+          .target_scaling = learnt.target_scaling,
+          .embedded = std::move(embedded)};
 }
 
 bool ModelShape::scores_each_token() const {
@@ -76,7 +81,8 @@ ModelNeeds needs_of_model(const std::string& name, Target target) {
     throw InputError(option("model", "transformer"), " cannot rebuild its input. Use ", option("model", "vae"), ", or ",
                      option("task", "language-model"), ".");
   }
-  return {.form = name == "transformer" ? ModelNeeds::Form::sequences : ModelNeeds::Form::numbers};
+  return {.form = name == "transformer" ? ModelNeeds::Form::sequences : ModelNeeds::Form::numbers,
+          .embeds_categories = name == "mlp"};
 }
 
 // Every maker reports its size before it allocates, and is stopped there.

@@ -18,7 +18,7 @@ def add_prepare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a name on the Hugging Face hub, or a folder")
     add("--task", required=True, choices=TASKS)
-    rows = "CSV, JSON, JSON Lines, Parquet, plain text, or a folder saved by Datasets"
+    rows = "CSV, JSON, JSON Lines, Parquet, plain text, a folder saved by Datasets, or one of images"
     add("--train", required=True, nargs="+", metavar="FILE", help=rows)
     add("--valid", nargs="+", metavar="FILE", help="by default a part of --train is held out")
     add("--test", nargs="+", metavar="FILE")

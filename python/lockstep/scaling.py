@@ -19,6 +19,12 @@ def scaling_of(metadata: Mapping[str, Any]) -> dict[str, Tensor]:
         for name, values in learnt.get(key, {}).items():
             if values:
                 entries[f"{side}_{name}"] = torch.tensor(values, dtype=torch.float64)
+    if learnt.get("fill"):
+        entries["fill"] = torch.tensor(learnt["fill"], dtype=torch.float64)
+        entries["marked"] = torch.tensor(learnt.get("marked", []), dtype=torch.int64)
+    if entries and learnt.get("categories"):
+        widths = (1 if each["embedded"] else len(each["names"]) for each in learnt["categories"])
+        entries["categories"] = torch.tensor(sum(widths))
     if entries and learnt.get("max_length"):
         entries["sequences"] = torch.tensor(True)
     return {PREFIX + name: values for name, values in entries.items()}
@@ -34,13 +40,20 @@ class Scaled(nn.Module):
         self.scaling = {name.removeprefix(PREFIX): values for name, values in scaling.items()}
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-        values = x.double().log1p() if "log1p" in self.scaling else x.double()
+        """Of a table with categories, `x` has the numbers and then the categories, which are left as they are."""
+        width = x.shape[-1] - int(self.scaling.get("categories", 0))
+        values = x[..., :width].double()
+        values, beside = values.log1p() if "log1p" in self.scaling else values, [x[..., width:].double()]
+        if "fill" in self.scaling:
+            beside.insert(0, (~values.isfinite())[:, self.scaling["marked"]].double())
+            values = values.where(values.isfinite(), self.scaling["fill"].to(x.device))
         if "per_sample" in self.scaling:
             deviation, mean = torch.std_mean(values, -1, correction=0, keepdim=True)
             values = (values - mean) / deviation.where(deviation > 0, 1)
         if "input_mean" in self.scaling:
             runs, mean, deviation = self.runs("input", values.flatten(0, 1) if "sequences" in self.scaling else values)
-            values = ((runs - mean) / deviation).view(x.shape)
+            values = ((runs - mean) / deviation).view(values.shape)
+        values = torch.cat([values, *beside], -1)
         output = self.model(values.to(next(self.model.parameters()).dtype), *args, **kwargs)
         if "target_mean" not in self.scaling:
             return output

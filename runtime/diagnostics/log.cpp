@@ -68,6 +68,11 @@ void set_console_level(Level level) {
   sinks().console_level = level;
 }
 
+bool detail::reaches_console(Level level) {
+  const std::scoped_lock lock(sinks().mutex);
+  return level >= sinks().console_level;
+}
+
 void detail::set_log_file(const std::filesystem::path& file) {
   Sinks& to = sinks();
   const std::scoped_lock lock(to.mutex);

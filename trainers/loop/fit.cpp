@@ -400,7 +400,11 @@ void Fit::load(StateReader& state) {
     state.refuse_because(concat("it has synced batch norm, which ", option("sharding"), " cannot cover"));
   last_update_ = from_lines(state.text("last_update")).at(0);
   evaluated_at_ = state.integer("evaluated_at");
-  if (evaluated_at_ >= 0) state.expect("valid_data", valid_fingerprint_, "the validation data");
+  if (evaluated_at_ >= 0) {
+    const std::string saved = state.text("valid_data");
+    const bool is_same = valid_ && world_.is_main() && valid_->had_fingerprint(saved.substr(saved.rfind(' ') + 1));
+    state.expect("valid_data", is_same ? saved : valid_fingerprint_, "the validation data");
+  }
   evaluation_owed_ = state.integer("evaluation_owed") != 0 && valid_;
   skipped_ = state.integer("skipped");
   stop_on_its_way_ = state.integer("stop_on_its_way") != 0;

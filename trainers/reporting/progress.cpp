@@ -9,19 +9,6 @@
 #include <lockstep/trainers/reporting/progress.h>
 
 namespace lockstep::detail {
-namespace {
-
-// Stays short of the last column: a line that wraps cannot be redrawn.
-std::string with_bar(const std::string& text, double fraction) {
-  const auto room = static_cast<size_t>(std::max(terminal_width().value_or(80) - 1, 1));
-  constexpr size_t frame = 3;
-  if (room < text.size() + frame + 5) return text.substr(0, room);
-  const size_t width = std::min<size_t>(30, room - text.size() - frame);
-  const auto filled = static_cast<size_t>(std::clamp(fraction, 0.0, 1.0) * static_cast<double>(width));
-  return concat('[', std::string(filled, '#'), std::string(width - filled, '-'), "] ", text);
-}
-
-}  // namespace
 
 std::string describe(const Scores& scores) {
   std::vector<std::string> parts;
@@ -68,7 +55,7 @@ void Progress::advance(const Record& update, int64_t samples, bool logged) {
              std::llround(static_cast<double>(samples_) / elapsed), " samples/s  ", readable_duration(left), " left");
   if (logged) log(on_terminal_ ? Level::debug : Level::info, concat("step ", text));
   if (draws) {
-    set_status_line(with_bar(text, static_cast<double>(update.step) / static_cast<double>(last_step_)));
+    set_status_line(text, static_cast<double>(update.step) / static_cast<double>(last_step_));
     drawn_ = now;
   }
 }

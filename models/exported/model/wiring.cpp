@@ -171,6 +171,8 @@ void Wiring::ask_of(DataOptions& data) const {
     needs.shortest = main_.sizes[1].least;
     needs.longest = main_.sizes[1].most;
   }
+  constexpr int64_t usual_image_size = 224;
+  needs.image_size = main_.sizes.back().is_fixed() ? main_.sizes.back().least : usual_image_size;
   const ExportedFacts& facts = exported_.facts();
   needs.pad_token = facts.pad_token;
   // Padding is at the end, where a model that predicts the next token never looks.

@@ -7,11 +7,11 @@ class InputError(ValueError):
     """A model, a file or an option cannot be used. The message names the place and the remedy."""
 
 
-def require_packages(*names: str) -> None:
+def require_packages(*names: str, extra: str = "hub") -> None:
     if missing := [name for name in names if find_spec(name) is None]:
         raise InputError(
             f"this needs {' and '.join(missing)}. Install the companion with its extra, as in: "
-            "pip install './python[hub]'"
+            f"pip install './python[{extra}]'"
         )
 
 

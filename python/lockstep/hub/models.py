@@ -139,7 +139,7 @@ class Source:
         if task.train_task == "classify":
             model.config.problem_type = "single_label_classification"
         # A decoder finds the end of each text by this id.
-        if task.has_classes and getattr(model.config, "pad_token_id", None) is None:
+        if task.has_classes and task.tokenizer is not None and getattr(model.config, "pad_token_id", None) is None:
             model.config.pad_token_id = pad_token_of(task.tokenizer)
         return model.train(), new
 
@@ -173,7 +173,7 @@ def with_lora(
 ) -> Pretrained:
     """Modules that the model did not come with are trained whole, since nobody could load them otherwise."""
     require_packages("peft")
-    import peft
+    import peft.helpers
 
     new_modules = modules_of_new(model, new_weights)
     body = set(model.base_model.modules()) - {model.get_output_embeddings()}
@@ -196,6 +196,9 @@ def with_lora(
         fan_in_fan_out=any(type(each).__name__ == "Conv1D" for each in body),
     )
     try:
-        return peft.get_peft_model(model, settings)
+        adapted = peft.get_peft_model(model, settings)
     except ValueError as error:
         raise InputError(f"--lora-targets: {first_line(error)[:120]}. Choose from {listed(kinds)}.") from None
+    if task.peft_task is None:  # Its forward takes *args and **kwargs, by which export cannot name the inputs.
+        peft.helpers.update_forward_signature(adapted)
+    return adapted

@@ -1,23 +1,22 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
 
-from lockstep.checks import ExportError
-from lockstep.exporting import export_like
 from lockstep.files import PathLike
-from lockstep.hub import linking
+from lockstep.hub import images
 from lockstep.hub.classes import find_classes
-from lockstep.hub.errors import InputError, first_line, listed, require_packages
-from lockstep.hub.job import ARCHIVE, PRETRAINED, Job, new_folder, require_new_folder
-from lockstep.hub.models import Pretrained, Source, pad_token_of, refuse_sight_of_the_future, with_lora
+from lockstep.hub.errors import InputError, listed, require_packages
+from lockstep.hub.job import new_folder, require_new_folder
+from lockstep.hub.model_writer import Adapters, ModelWriter
+from lockstep.hub.models import Pretrained, Source, pad_token_of
 from lockstep.hub.rows import Reader, saved_splits
-from lockstep.hub.settings import settings_for
-from lockstep.hub.tasks import TASKS, CausalTask, Sample, Task
+from lockstep.hub.settings import settings_for, settings_for_images
+from lockstep.hub.tasks import TASKS, Images, Sample, Task
 from lockstep.hub.tokenizing import write_split
 
 Files = PathLike | Sequence[PathLike]
@@ -55,80 +54,54 @@ def prepare(
     require_new_folder(output)
     reader, splits = Reader(encoding, delimiter, keys or {}), splits_of(train, valid, test)
     source = Source(model, trust_remote_code)
-    config = source.config()
+    source.config()  # A name that cannot be loaded is refused before anything is written.
     source.refuse_unfit_model(kind)
-    tokenizer = source.tokenizer(kind, tokenizer)
-    chosen = kind(tokenizer, length_limit(max_length, config, tokenizer))
-    if kind.has_classes:
-        chosen.classes = classes_in(reader, splits["train"], chosen, config)
-
+    adapters = None if lora is None else Adapters(lora, lora_alpha or 2 * lora, lora_targets)
     with new_folder(output) as folder, torch.random.fork_rng():
-        tallies = {
-            split: write_split(folder / f"{split}.h5", reader.rows(files, split), chosen, split)
-            for split, files in splits.items()
-        }
-        first = tallies["train"].first
-        assert first is not None
-        print(f"The first sample, with what counts in [[ ]]:\n{readable(chosen.show(first))}")
-        for split, tally in tallies.items():
-            print(f"{split}: {tally.describe(chosen)}", flush=True)
-
-        torch.manual_seed(seed)
-        opened = open_model(source, chosen, lora is not None, link_weights)
-        loaded, twin = opened.model, opened.twin
-        if opened.new_weights:
-            print(f"New weights, which start at random: {listed(opened.new_weights, 4)}")
-        example = example_of(first, chosen.max_length)
-        if isinstance(chosen, CausalTask):
-            refuse_sight_of_the_future(twin, example["input_ids"][:1])
-        if lora is not None:
-            how = (chosen, opened.new_weights, lora, lora_alpha or 2 * lora, lora_targets)
-            loaded = with_lora(loaded, *how)
-            twin = with_lora(twin, *how) if opened.places else loaded
-        has_lora = hasattr(loaded, "peft_config")
-        try:
-            export_like(loaded, twin, example, folder / ARCHIVE, None)
-        except ExportError as error:
-            raise ExportError(
-                f"PyTorch cannot export this kind of model for --task {task}. Choose another. ({first_line(error)})"
-            ) from error
-        if opened.places:
-            linking.add_links(folder, loaded, opened.places)
-        write_description(folder / PRETRAINED, loaded, tokenizer)
-        Job(task, has_lora, has_lora and source.has_own_base(chosen, loaded)).write(folder)
-        pad_token = getattr(loaded.config, "pad_token_id", None)
-        settings = settings_for(
-            chosen, tallies, pad_token_of(tokenizer) if pad_token is None else pad_token, has_lora, seed
-        )
+        writer = ModelWriter(folder, task, source, adapters, link_weights, seed)
+        if kind is Images:
+            if max_length is not None or tokenizer is not None:
+                raise InputError("--max-length and a tokenizer have no effect with --task image. Drop them.")
+            settings = write_image_job(writer, reader, splits)
+        else:
+            tokenizer = source.tokenizer(kind, tokenizer)
+            chosen = kind(tokenizer, length_limit(max_length, source.config(), tokenizer))
+            settings = write_text_job(writer, reader, splits, chosen)
         (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     print(f"To train:\n  mpirun -np 2 train --config {shlex.quote(str(Path(output, 'config.yaml')))} --output RUN")
 
 
-@dataclass(frozen=True)
-class Opened:
-    model: Pretrained
-    #: What can be run in its place.
-    twin: Pretrained
-    new_weights: list[str]
-    #: Where its hollow weights are.
-    places: dict[torch.Tensor, linking.Stored]
+def write_text_job(writer: ModelWriter, reader: Reader, splits: dict[str, list[Path]], task: Task) -> dict[str, Any]:
+    if task.has_classes:
+        task.classes = classes_in(reader, splits["train"], task, writer.source.config())
+    tallies = {
+        split: write_split(writer.folder / f"{split}.h5", reader.rows(files, split), task, split)
+        for split, files in splits.items()
+    }
+    first = tallies["train"].first
+    assert first is not None
+    print(f"The first sample, with what counts in [[ ]]:\n{readable(task.show(first))}")
+    for split, tally in tallies.items():
+        print(f"{split}: {tally.describe(task)}", flush=True)
+    model = writer.write(task, example_of(first, task.max_length), task.tokenizer)
+    pad_token = getattr(model.config, "pad_token_id", None)
+    pad_token = pad_token_of(task.tokenizer) if pad_token is None else pad_token
+    return settings_for(task, tallies, pad_token, hasattr(model, "peft_config"), writer.seed)
 
 
-def open_model(source: Source, task: Task, keep_type: bool, link_weights: bool | None) -> Opened:
-    stored = {} if source.is_loaded or link_weights is False else linking.stored_weights(source)
-    if link_weights or linking.is_large(stored):
-        try:
-            if not stored:
-                raise linking.UnlinkableError("it comes from no safetensors files")
-            twin, new_weights = source.with_head(task, keep_type, **linking.depths_of(source.config(), most=2))
-            model, places = linking.hollow_model(source, task, twin, new_weights, stored)
-            return Opened(model, twin, new_weights, places)
-        except linking.UnlinkableError as reason:
-            if link_weights:
-                raise InputError(f"--link-weights cannot cover this model, as {reason}. Drop it.") from None
-            print(f"The whole model is loaded, as {reason}.", flush=True)
-    model, new_weights = source.with_head(task, keep_type)
-    return Opened(model, model, new_weights, {})
+def write_image_job(writer: ModelWriter, reader: Reader, splits: dict[str, list[Path]]) -> dict[str, Any]:
+    paths = {split: [images.split_path(path, split) for path in files] for split, files in splits.items()}
+    classes, settings = images.describe_images(reader, splits["train"], writer.source.config())
+    task = Images(None, 0)
+    task.classes = {name: index for index, name in enumerate(classes)}
+    processor = images.image_processor(writer.source)
+    fit = images.image_settings(processor, writer.source.name)
+    size = fit["image-size"]
+    print(readable(f"{len(classes)} classes: {listed(classes)}. Images are brought to {size} by {size} pixels."))
+    pixels = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    model = writer.write(task, {"pixel_values": pixels, "labels": torch.tensor([0, 1])}, processor)
+    settings |= {name: value for name in ("encoding", "delimiter") if (value := getattr(reader, name))}
+    return settings_for_images(paths, hasattr(model, "peft_config"), writer.seed) | settings | fit
 
 
 def task_named(name: str, keys: Mapping[str, str]) -> type[Task]:
@@ -198,12 +171,3 @@ def example_of(sample: Sample, max_length: int) -> dict[str, torch.Tensor]:
         return {"input_ids": ids, "attention_mask": mask, "labels": torch.tensor([0, 1])}
     labels = torch.tensor([([label for label in sample.labels if label >= 0] * length)[-length:]] * 2)
     return {"input_ids": ids, "attention_mask": mask, "labels": labels}
-
-
-def write_description(folder: Path, model: Pretrained, tokenizer: Pretrained) -> None:
-    model.config.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    if model.can_generate():
-        model.generation_config.to_json_file(folder / "generation_config.json")
-    if hasattr(model, "peft_config"):
-        model.active_peft_config.save_pretrained(folder)

@@ -9,6 +9,7 @@ from lockstep.hub.errors import InputError, require_packages
 from lockstep.hub.job import PRETRAINED, Job, archived_weights, new_folder, require_new_folder
 from lockstep.hub.models import Pretrained, loading
 from lockstep.hub.tasks import TASKS
+from lockstep.scaling import PREFIX
 from lockstep.weights import OMITTED, load, locate, metadata_of, read_manifest
 
 
@@ -42,6 +43,8 @@ def save(
     if merge and not described.has_lora:
         raise InputError("--merge has no effect, as this run has no adapters. Drop it.")
 
+    if described.task == "image":  # The processor that is saved with the model scales its images.
+        weights = {name: values for name, values in weights.items() if not name.startswith(PREFIX)}
     is_adapter = described.has_lora and not merge
     if is_adapter and described.has_own_base:
         raise InputError(

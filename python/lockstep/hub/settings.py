@@ -19,6 +19,14 @@ def batches(task: Task, train: Tally) -> dict[str, int]:
     return {"global-batch": samples, "batch-size": max(fitting, default=1)}
 
 
+def settings_for_images(splits: dict[str, list[str]], has_lora: bool, seed: int) -> dict[str, Any]:
+    settings: dict[str, Any] = {"model": f"$CONFIG_DIR/{ARCHIVE}", "task": "classify", **splits}
+    settings |= {} if "valid" in splits else {"valid-fraction": 0.1}
+    settings |= {"augment": "crop,flip", "seed": seed, "epochs": 10, "global-batch": 32, "metrics": "accuracy,f1_macro"}
+    settings |= {"lr": 1e-3 if has_lora else 2e-4, "schedule": "cosine", "warmup": 0.05}
+    return settings | ({"save-weights": "trained"} if has_lora else {})
+
+
 def settings_for(task: Task, tallies: dict[str, Tally], pad_token: int, has_lora: bool, seed: int) -> dict[str, Any]:
     train = tallies["train"]
     settings: dict[str, Any] = {"model": f"$CONFIG_DIR/{ARCHIVE}", "task": task.train_task}

@@ -25,7 +25,7 @@ class Task(ABC):
     #: Its names in `train`, in Transformers' AutoModelFor classes, and in PEFT.
     train_task: ClassVar[str]
     head: ClassVar[str]
-    peft_task: ClassVar[str]
+    peft_task: ClassVar[str | None]
     keys: ClassVar[tuple[str, ...]]
     has_classes: ClassVar[bool] = False
     cut_means: ClassVar[str] = "cut"
@@ -157,10 +157,20 @@ class SequenceToSequence(Task):
         return f"{self.tokenizer.decode(sample.input_ids)} [[{self.tokenizer.decode(sample.labels)}]]"
 
 
+class Images(Task):
+    """It has no tokenizer, and `train` reads its files as they are."""
+
+    train_task, head, peft_task, keys, has_classes = "classify", "ImageClassification", None, ("image", "label"), True
+
+    def samples(self, row: Row) -> Iterator[Sample]:
+        raise row.refuse("an image has no tokens")
+
+
 TASKS: dict[str, type[Task]] = {
     "classify": Classify,
     "tag": Tag,
     "text": Text,
     "chat": Chat,
     "seq2seq": SequenceToSequence,
+    "image": Images,
 }

@@ -82,10 +82,14 @@ int reduce(Exchange exchange, const void* in, void* out, size_t elements, ncclDa
 
 }  // namespace
 
-STAND_IN(ncclGetUniqueId, ncclUniqueId* out) { return give(out, ncclUniqueId{}); }
-STAND_IN(ncclCommInitRankConfig, Communicator** out, int size, ncclUniqueId, int rank) {
+// An id is the world rank of the communicator's first rank.
+STAND_IN(ncclGetUniqueId, ncclUniqueId* out) { return MPI_Comm_rank(MPI_COMM_WORLD, reinterpret_cast<int*>(out)); }
+STAND_IN(ncclCommInitRankConfig, Communicator** out, int size, ncclUniqueId id, int rank) {
+  int first = 0;
+  std::memcpy(&first, &id, sizeof first);
   *out = new Communicator{.size = static_cast<size_t>(size), .rank = static_cast<size_t>(rank)};
-  return MPI_Comm_dup(MPI_COMM_WORLD, &(*out)->mpi) + counted();
+  // All ranks make their communicators at once, whether those are of the job, of a node or across nodes.
+  return MPI_Comm_split(MPI_COMM_WORLD, first, rank, &(*out)->mpi) + counted();
 }
 STAND_IN(ncclCommDestroy, Communicator* comm) {
   MPI_Comm_free(&comm->mpi);

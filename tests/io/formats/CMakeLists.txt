@@ -1,6 +1,6 @@
 # The readers of users' files, compiled again with the sanitizers. These copies take the place of the library's.
 get_target_property(readers lockstep_io SOURCES)
-list(FILTER readers INCLUDE REGEX "^(files|arrays|fields|formats|features|preparation)/")
+list(FILTER readers INCLUDE REGEX "^(files|arrays|fields|arrow|formats|features|preparation)/")
 list(TRANSFORM readers REPLACE "(.+)" "#include \"${PROJECT_SOURCE_DIR}/io/\\1\"\n")
 list(JOIN readers "" readers)
 file(CONFIGURE OUTPUT readers.cpp CONTENT "${readers}")

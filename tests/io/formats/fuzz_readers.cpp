@@ -57,10 +57,11 @@ std::string mutate(std::string bytes, std::mt19937_64& random) {
 bool is_read(const DataOptions& options) {
   try {
     describe_fields(options);
-    lockstep::detail::Plan plan = lockstep::detail::plan_training(options);
+    lockstep::detail::Surveyor surveyor(lockstep::detail::Cache(options.cache));
+    lockstep::detail::Plan plan = lockstep::detail::plan_training(options, surveyor);
     const auto samples =
         lockstep::detail::make_samples(std::move(plan.train), Preprocessing::from_text(plan.preprocessing));
-    samples->fingerprint();
+    samples->had_fingerprint("");
     samples->batch({.rows = lockstep::detail::first_rows(std::min<int64_t>(samples->size(), 4))});
     return true;
   } catch (const InputError&) {

@@ -209,7 +209,7 @@ def test_inspect_shows_how_a_file_will_be_read():
         ('{"x": ' + "[" * 100_000, ["line 1", "16 deep"]),
         ('{"x": "' + "a" * (65 << 20) + '"}', ["line 1", "64 MB"]),
         ("a,label\n1,0\n" + "1" * (65 << 20), ["line 3", "64 MB"]),
-        ("PAR1\x15\x04", ["Parquet"]),
+        ("PAR1\x15\x04", ["damaged or cut short"]),
     ],
     ids=range(11),
 )
