@@ -41,6 +41,7 @@ dependencies:
   - scikit-learn
   - scipy
   - setuptools>=77
+  - timm
   - torchvision
   - transformers>=5
   # Their conda builds hold LibTorch back to an older version.

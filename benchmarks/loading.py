@@ -117,7 +117,9 @@ def train(build: Path, path: Path, in_memory: str, watch_memory: bool) -> tuple[
 def compare_large_file(build: Path, path: Path, rounds: int, gigabytes: float) -> None:
     write_large_file(path, gigabytes)
     _, peak = train(build, path, "256MB", watch_memory=True)
-    rates = np.median([[train(build, path, size, False)[0] for size in ("256MB", "1TB")] for _ in range(rounds)], axis=0)
+    rates = np.median(
+        [[train(build, path, size, False)[0] for size in ("256MB", "1TB")] for _ in range(rounds)], axis=0
+    )
     path.unlink()
     print(f"{gigabytes:g} GB as {path.suffix}: {rates[0]:.0f} samples a second, {rates[0] / rates[1]:.0%} of in memory")
     print(f"  peak private memory of a rank: {peak:.0f} MB")

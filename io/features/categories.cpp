@@ -94,7 +94,7 @@ Names Categories::WordColumn::spellings(bool caseless) const {
   Names all;
   for (const std::string& word : words.distinct()) {
     const bool is_gap = !has_strings && names_a_gap(word);
-    all.emplace_back(is_gap ? "" : trim(caseless ? caseless_form(word) : normal_form(word)));
+    all.emplace_back(is_gap ? "" : trim(caseless ? loose_form(word) : normal_form(word)));
   }
   return all;
 }
@@ -110,10 +110,10 @@ void Categories::refuse_other_words(const WordColumn& column) const {
   if (source_.options.label_case != LabelCase::refuse) return;
   std::map<std::string, std::string> by_form;
   for (const std::string& word : words) {
-    const std::string& other = by_form.emplace(caseless_form(word), word).first->second;
+    const std::string& other = by_form.emplace(loose_form(word), word).first->second;
     if (other == word) continue;
     throw InputError(source_.file.name(), ": ", quote(column.field), " has ", quote(other), " and ", quote(word),
-                     ", which differ only in letter case. Pass ", option("label-case", "ignore"),
+                     ", which differ only in letter case, width or a full stop. Pass ", option("label-case", "ignore"),
                      " if they are one category, or ", option("label-case", "keep"), " if they are two.");
   }
 }

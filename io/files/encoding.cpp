@@ -116,4 +116,10 @@ std::string normal_form(std::string text) { return composed(std::move(text), 0);
 
 std::string caseless_form(const std::string& text) { return composed(lowercase(text), UTF8PROC_CASEFOLD); }
 
+std::string loose_form(const std::string& text) {
+  std::string form = composed(lowercase(text), UTF8PROC_CASEFOLD | UTF8PROC_COMPAT);
+  if (form.size() > 1 && form.ends_with('.')) form.pop_back();
+  return form;
+}
+
 }  // namespace lockstep::detail

@@ -24,4 +24,7 @@ std::string normal_form(std::string text);
 /// The same, and without differences of letter case.
 std::string caseless_form(const std::string& text);
 
+/// The same, and without those of a letter's width or of a full stop at the end.
+std::string loose_form(const std::string& text);
+
 }  // namespace lockstep::detail

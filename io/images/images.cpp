@@ -4,6 +4,8 @@
 #include <future>
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/_upsample_bicubic2d_aa.h>
+#include <ATen/ops/_upsample_bilinear2d_aa.h>
 
 #include <lockstep/io/images/images.h>
 #include <lockstep/io/modules/modules.h>
@@ -16,7 +18,7 @@ constexpr int64_t most_pixels = 100'000'000;
 constexpr int64_t most_file_bytes = int64_t{256} << 20;
 constexpr size_t colours = 3;
 
-void decode(const at::Tensor& file, const ImageDecoder::ChooseCut& choose, uint8_t* pixels) {
+Pixels decode(const at::Tensor& file, const ImageDecoder::ChooseCut& choose) {
   const ImageDecoder& decoder = image_decoder();
   if (file.numel() == 0) throw std::runtime_error("is empty, or is not there");
   if (file.numel() > most_file_bytes) throw std::runtime_error("is larger than the limit of 256 MB");
@@ -25,17 +27,22 @@ void decode(const at::Tensor& file, const ImageDecoder::ChooseCut& choose, uint8
     throw std::runtime_error(
         concat("has ", width, " by ", height, " pixels, and the limit is ", with_commas(most_pixels)));
   };
-  decoder.decode({bytes_of(file), file.nbytes()}, within_limit, pixels);
+  return decoder.decode({bytes_of(file), file.nbytes()}, within_limit);
+}
+
+// With the kernels that torchvision uses. Those of libvips take three times as long on images of this size.
+at::Tensor resized(Pixels pixels, const ImageCut& cut, bool bicubic) {
+  const at::Tensor image =
+      at::from_blob(pixels.bytes.data(), {1, pixels.height, pixels.width, colours}, at::kByte).permute({0, 3, 1, 2});
+  const std::array<int64_t, 2> size{cut.resized_height, cut.resized_width};
+  const at::Tensor result =
+      bicubic ? at::_upsample_bicubic2d_aa(image, size, false) : at::_upsample_bilinear2d_aa(image, size, false);
+  return result[0].permute({1, 2, 0}).contiguous();
 }
 
 ImageCut stretched(int width, int height, const ImageFit& fit) {
   const auto side = static_cast<int>(fit.size);
-  return {.width = width,
-          .height = height,
-          .resized_width = side,
-          .resized_height = side,
-          .side = side,
-          .bicubic = fit.bicubic};
+  return {.width = width, .height = height, .resized_width = side, .resized_height = side};
 }
 
 // The sizes are rounded as torchvision's Resize and timm's transforms round them.
@@ -69,7 +76,7 @@ ImageCut at_random(int width, int height, const ImageFit& fit, const std::functi
     cut.top = static_cast<int>(draw() * (height - cut.height + 1));
     return cut;
   }
-  return centred(width, height, {.size = fit.size, .bicubic = fit.bicubic});
+  return centred(width, height, {.size = fit.size});
 }
 
 }  // namespace
@@ -80,10 +87,11 @@ at::Tensor image_file(const Column& images, int64_t row) {
 }
 
 std::string fault_of_image(const at::Tensor& file) {
-  constexpr size_t side = 8;
-  std::array<uint8_t, side * side * colours> pixels{};
   try {
-    decode(file, [](int width, int height) { return stretched(width, height, {.size = side}); }, pixels.data());
+    // At its full size, or the last rows might go unread.
+    decode(file, [](int width, int height) {
+      return ImageCut{.width = width, .height = height, .resized_width = width, .resized_height = height};
+    });
     return "";
   } catch (const Error&) {
     throw;
@@ -103,11 +111,17 @@ void ImageBatcher::make_sample(const at::Tensor& file, at::Generator generator, 
   const auto draw = [&] { return std::ldexp(generator.get<at::CPUGeneratorImpl>()->random(), -32); };
   const bool flips = draw() < 0.5 && augmentation_.flip;
   const auto side = static_cast<size_t>(fit_.size);
-  std::vector<uint8_t> pixels(side * side * colours);
+  ImageCut cut;
   const auto choose = [&](int width, int height) {
-    return augmentation_.crop ? at_random(width, height, fit_, draw) : centred(width, height, fit_);
+    return cut = augmentation_.crop ? at_random(width, height, fit_, draw) : centred(width, height, fit_);
   };
-  decode(file, choose, pixels.data());
+  Pixels whole = decode(file, choose);
+  const at::Tensor pixels = resized(std::move(whole), cut, fit_.bicubic);
+  const auto margin = [&](int axis) {
+    return static_cast<size_t>(std::nearbyint(static_cast<double>(pixels.size(axis) - fit_.size) / 2));
+  };
+  const auto row_bytes = static_cast<size_t>(pixels.stride(0));
+  const uint8_t* square = pixels.const_data_ptr<uint8_t>() + (margin(0) * row_bytes) + (margin(1) * colours);
   for (size_t colour = 0; colour < colours; ++colour) {
     std::array<Number, 256> value_of{};
     for (size_t level = 0; level < value_of.size(); ++level) {
@@ -115,7 +129,7 @@ void ImageBatcher::make_sample(const at::Tensor& file, at::Generator generator, 
                                             scaling_.deviation[colour]);
     }
     for (size_t y = 0; y < side; ++y) {
-      const uint8_t* row = &pixels[(y * side * colours) + colour];
+      const uint8_t* row = square + (y * row_bytes) + colour;
       for (size_t x = 0; x < side; ++x) *into++ = value_of[row[(flips ? side - 1 - x : x) * colours]];
     }
   }

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -39,22 +37,29 @@ class Pipeline {
   }
 
   // On this thread. libvips's own way would start others for each image.
-  void write(uint8_t* pixels) const {
-    constexpr int strip = 64;
+  Pixels pixels(const VipsRect& part) const {
+    constexpr int strip = 32;
     const std::unique_ptr<VipsRegion, Unref> region(vips_region_new(image()));
-    const size_t row_bytes = VIPS_IMAGE_SIZEOF_LINE(image());
-    for (int top = 0; top < height(); top += strip) {
-      const VipsRect rows{.left = 0, .top = top, .width = width(), .height = std::min(strip, height() - top)};
+    const size_t row_bytes = VIPS_IMAGE_SIZEOF_PEL(image()) * static_cast<size_t>(part.width);
+    Pixels all{.width = part.width, .height = part.height};
+    all.bytes.reserve(row_bytes * static_cast<size_t>(part.height));
+    for (int done = 0; done < part.height; done += strip) {
+      const VipsRect rows{.left = part.left,
+                          .top = part.top + done,
+                          .width = part.width,
+                          .height = std::min(strip, part.height - done)};
       check(vips_region_prepare(region.get(), &rows));
-      for (int row = top; row < top + rows.height; ++row)
-        std::memcpy(pixels + (static_cast<size_t>(row) * row_bytes), VIPS_REGION_ADDR(region.get(), 0, row), row_bytes);
+      for (int row = rows.top; row < rows.top + rows.height; ++row) {
+        const uint8_t* first = VIPS_REGION_ADDR(region.get(), part.left, row);
+        all.bytes.insert(all.bytes.end(), first, first + row_bytes);
+      }
     }
+    return all;
   }
 
   // What follows may then read it in any order.
   void unpack() {
-    std::vector<uint8_t>& memory = unpacked_.emplace_back(VIPS_IMAGE_SIZEOF_IMAGE(image()));
-    write(memory.data());
+    std::vector<uint8_t>& memory = unpacked_.emplace_back(pixels({.width = width(), .height = height()}).bytes);
     steps_.emplace_back(vips_image_new_from_memory(memory.data(), memory.size(), width(), height(),
                                                    vips_image_get_bands(image()), VIPS_FORMAT_UCHAR));
   }
@@ -89,7 +94,11 @@ void take_off_ink(Pipeline& image) {
   image.apply(vips_invert);
   VipsImage* paper = image.image();
   image.apply(vips_extract_band, 3);
-  image.apply(+[](VipsImage* left, VipsImage** out, VipsImage* right, std::nullptr_t) { return vips_multiply(left, right, out, nullptr); }, paper);
+  image.apply(
+      +[](VipsImage* left, VipsImage** out, VipsImage* right, std::nullptr_t) {
+        return vips_multiply(left, right, out, nullptr);
+      },
+      paper);
   image.apply(vips_linear1, 1.0 / 255, 0.5, "uchar", TRUE);
   image.apply(vips_copy, "interpretation", VIPS_INTERPRETATION_sRGB);
 }
@@ -99,27 +108,10 @@ void make_upright_rgb(Pipeline& image, int orientation) {
   if (vips_image_get_interpretation(image.image()) != VIPS_INTERPRETATION_sRGB)
     image.apply(vips_colourspace, VIPS_INTERPRETATION_sRGB);
   if (vips_image_get_bands(image.image()) > 3) image.apply(vips_extract_band, 0, "n", 3);
-  image.unpack();
   if (orientation == 1) return;
+  image.unpack();
   vips_image_set_int(image.image(), VIPS_META_ORIENTATION, orientation);
   image.apply(vips_autorot);
-}
-
-// vips_resize would shift what it enlarges by half a pixel.
-void resize(Pipeline& image, const ImageCut& cut) {
-  const auto across = [&] { return static_cast<double>(cut.resized_width) / image.width(); };
-  const auto down = [&] { return static_cast<double>(cut.resized_height) / image.height(); };
-  if (across() < 1 || down() < 1) {
-    image.apply(vips_resize, std::min(1.0, across()), "vscale", std::min(1.0, down()), "kernel",
-                cut.bicubic ? VIPS_KERNEL_CUBIC : VIPS_KERNEL_LINEAR, "gap", 0.0);
-  }
-  if (image.width() == cut.resized_width && image.height() == cut.resized_height) return;
-  static VipsInterpolate* const bicubic = vips_interpolate_new("bicubic");
-  VipsArrayInt* area = vips_array_int_newv(4, 0, 0, cut.resized_width, cut.resized_height);
-  const std::unique_ptr<VipsArea, decltype(&vips_area_unref)> owner(&area->area, vips_area_unref);
-  image.apply(vips_affine, across(), 0.0, 0.0, down(), "interpolate",
-              cut.bicubic ? bicubic : vips_interpolate_bilinear_static(), "oarea", area, "idx", 0.5, "idy", 0.5, "odx",
-              -0.5, "ody", -0.5, "extend", VIPS_EXTEND_COPY);
 }
 
 class VipsDecoder final : public ImageDecoder {
@@ -132,7 +124,7 @@ class VipsDecoder final : public ImageDecoder {
         "VIPS", G_LOG_LEVEL_WARNING, [](const gchar*, GLogLevelFlags, const gchar*, gpointer) {}, nullptr);
   }
 
-  void decode(std::span<const std::byte> file, const ChooseCut& choose, uint8_t* pixels) const override {
+  Pixels decode(std::span<const std::byte> file, const ChooseCut& choose) const override {
     const std::string_view head(reinterpret_cast<const char*>(file.data()), file.size());
     const bool is_jpeg = head.starts_with("\xff\xd8");
     if (!is_jpeg && !head.starts_with("\x89PNG")) throw std::runtime_error("is neither JPEG nor PNG");
@@ -149,12 +141,7 @@ class VipsDecoder final : public ImageDecoder {
     const int top = cut.top / shrink;
     const int width = std::min(cut.width / shrink, image.width() - left);
     const int height = std::min(cut.height / shrink, image.height() - top);
-    if (width < image.width() || height < image.height()) image.apply(vips_crop, left, top, width, height);
-    resize(image, cut);
-    const auto margin = [&](int length) { return static_cast<int>(std::nearbyint((length - cut.side) / 2.0)); };
-    if (image.width() != cut.side || image.height() != cut.side)
-      image.apply(vips_crop, margin(image.width()), margin(image.height()), cut.side, cut.side);
-    image.write(pixels);
+    return image.pixels({.left = left, .top = top, .width = width, .height = height});
   }
 };
 

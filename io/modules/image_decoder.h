@@ -4,10 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 namespace lockstep::detail {
 
-/// A part of an upright image, the size that it is brought to, and the square in the middle of that which is kept.
+/// A part of an upright image, and the size that it will be brought to.
 struct ImageCut {
   int left = 0;
   int top = 0;
@@ -15,8 +16,13 @@ struct ImageCut {
   int height = 0;
   int resized_width = 0;
   int resized_height = 0;
-  int side = 0;
-  bool bicubic = false;
+};
+
+/// Rows of red, green and blue bytes.
+struct Pixels {
+  int width = 0;
+  int height = 0;
+  std::vector<uint8_t> bytes;
 };
 
 /// For JPEG and PNG. Any thread may use it. It throws std::runtime_error with what is wrong.
@@ -27,8 +33,8 @@ class ImageDecoder {
 
   virtual ~ImageDecoder() = default;
 
-  /// Writes rows of red, green and blue bytes. Grey and CMYK are converted, and alpha is dropped.
-  virtual void decode(std::span<const std::byte> file, const ChooseCut& choose, uint8_t* pixels) const = 0;
+  /// That part, shrunk if it is far larger than it will be. Grey and CMYK are converted, and alpha is dropped.
+  virtual Pixels decode(std::span<const std::byte> file, const ChooseCut& choose) const = 0;
 };
 
 }  // namespace lockstep::detail

@@ -22,7 +22,9 @@ def descend(model, losses):
     return {name: values.numpy() for name, values in model.state_dict().items()}
 
 
-@pytest.mark.parametrize(("listed", "smoothing", "ranks"), [("balanced", 0, 3), ("0.2,1,7", 0.1, 3), ("2=7,0=0.2", 0, 1)])
+@pytest.mark.parametrize(
+    ("listed", "smoothing", "ranks"), [("balanced", 0, 3), ("0.2,1,7", 0.1, 3), ("2=7,0=0.2", 0, 1)]
+)
 def test_uneven_micro_batches_match_the_whole_batch(listed, smoothing, ranks):
     reference = Reference()
     balanced = compute_class_weight("balanced", classes=np.arange(3), y=reference.y.numpy())
@@ -54,7 +56,9 @@ def test_a_model_s_own_cross_entropy_is_smoothed_and_another_loss_is_refused():
     ids, model = torch.randint(7, (10, 5)), Bigrams().double()
     write_hdf5("t.h5", input_ids=ids.numpy())
     lockstep.export(model, (ids, ids), "m.pt2")
-    flags = f"--train t.h5 --task language-model {SGD} --global-batch 10 --batch-size 3 --max-steps 2 --label-smoothing 0.2"
+    flags = (
+        f"--train t.h5 --task language-model {SGD} --global-batch 10 --batch-size 3 --max-steps 2 --label-smoothing 0.2"
+    )
     run(f"--model m.pt2 {flags} --output out", 2)
     smoothed = nn.CrossEntropyLoss(label_smoothing=0.2)
     losses = (smoothed(model.table(ids)[:, :-1].flatten(0, 1), ids[:, 1:].flatten()) for _ in range(2))

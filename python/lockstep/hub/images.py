@@ -1,7 +1,6 @@
 """What `prepare --task image` needs to know. The images stay where they are, and `train` decodes them."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ def class_folders(path: Path) -> Iterator[Row]:
     for folder in sorted(path.iterdir()):
         is_stray = folder.name.startswith(".") or folder.name in ("__MACOSX", "@eaDir")
         if folder.is_dir() and not is_stray and any(IMAGE.search(file.name) for file in folder.rglob("*")):
-            yield Row(repr(str(folder)), {"label": unicodedata.normalize("NFC", folder.name)})
+            yield Row(repr(str(folder)), {"label": folder.name})
 
 
 def describe_images(reader: Reader, files: list[Path], config: Pretrained) -> tuple[list[str], dict[str, str]]:
@@ -39,7 +38,8 @@ def describe_images(reader: Reader, files: list[Path], config: Pretrained) -> tu
                 yield row, label, row.values[label]
 
     # `train` reads a table's whole numbers as class indices, so there the file's order must hold.
-    names = find_classes(labels(), config.id2label if all(map(is_image_folder, files)) else {})
+    found = next(labels(), None) is not None
+    names = find_classes(labels(), config.id2label if found and all(map(is_image_folder, files)) else {})
     if columns and all(name.isdecimal() for name in names) and max(map(int, names)) <= 2 * len(names):
         names = [str(index) for index in range(max(map(int, names)) + 1)]
     if len(names) < 2 or {"train", "test"} <= set(names) or {"train", "val"} <= set(names):

@@ -130,6 +130,7 @@ class Source:
             model, report = self.load(
                 f"ModelFor{task.head}",
                 **classes,
+                **({"num_labels": len(task.classes)} if classes else {}),  # timm's models heed only this.
                 **settings,
                 dtype="auto" if keep_type else torch.float32,
                 ignore_mismatched_sizes=True,

@@ -99,8 +99,8 @@ def test_spellings_of_one_category_are_one():
     run(f"--train odd.csv {QUICK} --output odd")
     assert_same_run("odd", "clean")
 
-    frame.assign(sex=["Male", *frame["sex"][1:]]).to_csv("cased.csv", index=False)
-    refused("--train cased.csv", "'Male' and 'male'", "--label-case")
+    frame.assign(sex=["Male", "male.", "\uff4dale", *frame["sex"][3:]]).to_csv("cased.csv", index=False)
+    refused("--train cased.csv", "'Male' and 'male.'", "--label-case")
     run(f"--train cased.csv {QUICK} --label-case ignore --output cased")
     assert learnt("cased")["categories"][1]["names"] == ["female", "male"]
 

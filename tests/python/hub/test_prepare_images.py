@@ -1,8 +1,10 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas
 import pytest
+import timm
 import torch
 import transformers
 import yaml
@@ -17,6 +19,14 @@ pytestmark = pytest.mark.skipif(not (BUILD / "liblockstep_images.so").exists(), 
 
 def save_model(kind):
     torch.manual_seed(0)
+    if kind == "timm":
+        how = {"input_size": (3, 32, 32), "crop_pct": 0.95}
+        timm.models.save_for_hf(
+            timm.create_model("test_resnet", pretrained_cfg_overlay=how), "base", safe_serialization=True
+        )
+        config = json.loads(Path("base/config.json").read_text())
+        Path("base/config.json").write_text(json.dumps(config | {"model_args": None}))
+        return
     if kind == "resnet":
         config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
         processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 28}, crop_pct=0.875, resample=3)
@@ -28,7 +38,7 @@ def save_model(kind):
     processor.save_pretrained("base")
 
 
-@pytest.mark.parametrize(("kind", "lora", "crop"), [("resnet", None, 0.875), ("vit", 2, "none")])
+@pytest.mark.parametrize(("kind", "lora", "crop"), [("resnet", None, 0.875), ("timm", None, 0.95), ("vit", 2, "none")])
 def test_a_model_trains_on_a_folder_and_predicts_as_in_transformers(kind, lora, crop):
     save_model(kind)
     photo = Image.fromarray(load_sample_image("flower.jpg"))
