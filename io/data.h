@@ -48,6 +48,19 @@ struct HoldOut {
   double valid_fraction = 0;
   double test_fraction = 0;
   uint64_t seed = 42;
+  /// In place of `valid_fraction`: what the test leaves is cut into so many parts, and this one, from 1, validates.
+  int64_t fold = 0;
+  int64_t folds = 0;
+};
+
+/// For a table with a row for each time. A sample is then some rows, and its target the label of those that follow.
+struct SeriesOptions {
+  std::optional<int64_t> window;
+  std::optional<int64_t> horizon;
+  /// The column that tells several series apart.
+  std::string series;
+  /// By default one of dates, or with a name such as `time`. With none, the rows are in order.
+  std::string time;
 };
 
 /// What a model asks of its input.
@@ -60,6 +73,9 @@ struct ModelNeeds {
     token_ids,
     /// Any length, of vectors. Tokens come one-hot.
     vectors,
+    /// Graphs of any size, joined as in PyTorch Geometric. `x` has each one's count of nodes; its fields, `batch` and
+    /// `ptr` are `input/NAME`.
+    graphs,
   };
 
   Form form = Form::numbers;
@@ -90,6 +106,14 @@ struct ModelNeeds {
   bool embeds_categories = false;
   /// The side of its images, unless another is asked for.
   int64_t image_size = 64;
+  /// It may take samples of other sizes than it was trained on.
+  bool has_free_sizes = false;
+  /// Regression targets keep their shape. Otherwise each sample's are one row.
+  bool keeps_target_shape = false;
+  /// It has a result for each step of a sequence, or for each node.
+  bool scores_each_element = false;
+  /// The fields of a graph that its results need, and those that only its loss needs.
+  std::vector<std::string> graph_inputs, graph_targets;
 };
 
 struct ImageOptions {
@@ -111,6 +135,7 @@ struct DataOptions {
   DataSource train, valid, test;
   ReadOptions read;
   HoldOut hold_out;
+  SeriesOptions series;
   /// By default `label`, `labels` or `y`. Values and label sets take several, separated by commas.
   std::string label;
   LabelCase label_case = LabelCase::refuse;

@@ -39,6 +39,10 @@ class Dataset {
 
   virtual int64_t size() const = 0;
   virtual Batch batch(const Selection& selection) const = 0;
+  /// Takes all samples out of a batch, for a rank that has none but must make a pass.
+  virtual void make_empty(Batch& batch) const;
+  /// Each sample's row in the files that it came from, if there are any.
+  virtual at::Tensor file_rows() const { return {}; }
   /// A digest of the content. A resume is refused if it has changed.
   virtual std::string fingerprint() const { return ""; }
   /// Whether an earlier release gave this content that fingerprint.

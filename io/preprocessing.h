@@ -66,6 +66,19 @@ struct Preprocessing {
   /// Of each regression target. The model learns scaled values, and gives them back in the file's units.
   Scaling target_scaling;
 
+  /// Of a sample's regression targets, if they have several dimensions.
+  std::vector<int64_t> target_shape;
+  /// The targets are for each step of a sequence, or for each node; `outputs` counts those of one.
+  bool targets_each_element = false;
+  /// The samples are graphs, and `sample_shape` has the most nodes that one had.
+  bool graphs = false;
+
+  /// For a series, as in SeriesOptions; otherwise 0. `sample_shape` then starts with the window, and `outputs` and
+  /// `target_scaling` of a regression are for all the horizon.
+  int64_t window = 0;
+  int64_t horizon = 0;
+  std::string series, time;
+
   /// The longest sequence; 0 if the samples are no sequences.
   int64_t max_length = 0;
   /// That length was asked for, so longer rows are cut.

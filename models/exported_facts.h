@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,9 @@ struct ExportedTensor {
   /// That cross-entropy has no class weights, ignores -100, and takes an input's labels only reshaped, or also shifted.
   enum class Labels : uint8_t { other, reshaped, shifted };
   Labels labels = Labels::other;
+  /// Of a model of graphs: it has a row for each node; and it is an input that only the loss needs.
+  bool has_node_rows = false;
+  bool is_target = false;
 
   /// "int64 [any, 1 to 512]".
   std::string describe() const;
@@ -53,6 +57,10 @@ struct ExportedFacts {
   std::string job;
   /// The names of each weight that has several.
   std::vector<std::vector<std::string>> ties;
+  /// The weights that are complex. Each is held as real numbers, with a last dimension for its two parts.
+  std::set<std::string> complex_weights;
+  /// Those that were exported besides forward.
+  std::vector<std::string> methods;
   /// Each says why the model cannot be run at all.
   std::vector<std::string> unsupported;
   /// Empty if the model can be trained, or evaluated; otherwise why not, and what to do.
@@ -60,6 +68,9 @@ struct ExportedFacts {
   std::string cannot_evaluate;
   /// It has a graph for evaluation, and was compared with eager mode when it was exported.
   bool from_companion = false;
+  /// Its inputs are the fields of graphs, joined as in PyTorch Geometric.
+  bool takes_graphs = false;
+  bool gathers_rows = false;
   bool writes_parameters = false;
   /// Training changes a buffer that is no batch norm's.
   bool writes_buffers = false;

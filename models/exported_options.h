@@ -20,6 +20,8 @@ struct ExportedOptions {
   /// The parameters take no memory until ExportedModel::read_weights or a Trainer reads them. With sharding, each rank
   /// then reads only its slices.
   bool leave_weights_unread = false;
+  /// Runs in place of forward, and only in evaluation mode. The facts then list its inputs and outputs.
+  std::string method = "forward";
 };
 
 /// What one forward pass may leave out, and what helps it to. All of it is optional.

@@ -61,6 +61,11 @@ struct Model {
   bool shifts_labels = false;
   /// It has batch norm that is no module of LibTorch's.
   bool has_batch_norm = false;
+  /// Its training pass calls `all_gather_rows`.
+  bool gathers_rows = false;
+  /// It gives values for each step of a sequence; or it takes graphs, and its scores and `y` have a row for each node.
+  bool scores_each_step = false;
+  bool scores_each_node = false;
   /// It learns scaled targets, and its scores are in the file's units. Errors count in units of these deviations.
   at::Tensor target_deviations;
 };
@@ -90,6 +95,8 @@ struct ModelShape {
   Scaling target_scaling;
   /// The last values of a sample are ids, each below one of these.
   std::vector<int64_t> embedded;
+  /// As in Preprocessing.
+  bool targets_each_element = false;
   /// For sharding: a model that can, draws its initial weights only when a Trainer asks for them.
   bool leave_weights_unread = false;
   /// Is given a model's size before any of it is allocated, and throws if that is too much.

@@ -18,6 +18,9 @@ Loss squared_error(const at::Tensor& scores, const at::Tensor& targets);
 /// Asks for all of a model's results on `micro`.
 ModelRequest request_for(const MicroBatch& micro);
 
+/// For graphs that are joined: values for each node as a row for each graph, padded to the largest of `node_counts`.
+at::Tensor by_graph(const at::Tensor& values, const at::Tensor& node_counts, double padding = ignored_label);
+
 /// Trains one model on batches with targets `y`. The loss is the model's own if it has one, and otherwise the
 /// objective's; the model's auxiliary loss is added to either.
 class SupervisedTask : public Task {
@@ -28,6 +31,7 @@ class SupervisedTask : public Task {
   Evaluation evaluation_step(const MicroBatch& micro) override;
   at::Tensor prediction_step(const MicroBatch& micro) override;
   bool has_batch_norm() const override { return model_.has_batch_norm || Task::has_batch_norm(); }
+  bool gathers_rows() const override { return model_.gathers_rows; }
   std::string obstacle_to_sharding() const override { return model_.obstacle_to_sharding; }
 
  protected:

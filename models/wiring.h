@@ -36,13 +36,19 @@ class Wiring {
   /// The width of the scores, if that is fixed.
   std::optional<int64_t> outputs() const;
   /// The sizes that a micro-batch may have.
-  ExportedTensor::Size batch_sizes() const { return main_.sizes.front(); }
+  ExportedTensor::Size batch_sizes() const { return takes_graphs() ? ExportedTensor::Size() : main_.sizes.front(); }
+  /// The input that gets `x`, and those that get the fields of their names.
+  const ExportedTensor& main_input() const { return main_; }
+  const std::vector<ExportedTensor>& more_inputs() const { return more_inputs_; }
 
   static bool returns_loss(const ExportedFacts& facts);
   static bool returns_scores(const ExportedFacts& facts);
   static std::optional<ExportedTensor> labels_of(const ExportedFacts& facts);
 
  private:
+  bool takes_graphs() const { return exported_.facts().takes_graphs; }
+  bool scores_each_element() const;
+  ModelNeeds::Form form_of_input() const;
   TensorMap inputs_of(const Batch& batch) const;
   ExportedRequest request_of(const ModelRequest& request) const;
   ExportedRequest training_request() const;

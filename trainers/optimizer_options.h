@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,8 @@ struct OptimizerOptions {
   std::vector<ParameterGroup> groups;
   /// Patterns of parameters that are not trained.
   std::vector<std::string> freeze;
+  /// Parameters whose last dimension is the two parts of complex numbers, and so does not count for weight decay.
+  std::set<std::string> complex_pairs;
   Schedule schedule;
   std::optional<EmaOptions> ema;
 

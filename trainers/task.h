@@ -49,6 +49,10 @@ class Task : public Callback {
   /// Whether training takes statistics over a batch. By default, whether a module in training mode is named as one.
   virtual bool has_batch_norm() const;
 
+  /// Whether `training_step` calls `all_gather_rows`. An update is then one micro-batch of each rank, and evaluation
+  /// takes batches of the update's size.
+  virtual bool gathers_rows() const { return false; }
+
   /// Why its weights cannot be sharded; empty if they can.
   virtual std::string obstacle_to_sharding() const { return "the task does not say where it reads its weights"; }
 

@@ -53,6 +53,7 @@ void list_exported(const World& world, const std::filesystem::path& path, Option
   for (const std::string& argument : facts.fixed_arguments) world.print("  fixed argument ", argument);
   for (const ExportedTensor& output : facts.outputs)
     world.print("  output ", printable(output.name), ": ", output.describe());
+  for (const std::string& method : facts.methods) world.print("  method ", printable(method));
   for (const std::vector<std::string>& names : facts.ties) world.print("  tied: ", printable(join(names, " = ")));
   world.print("  training: ", facts.cannot_train.empty() ? "with its graph" : facts.cannot_train);
   world.print("  evaluation: ", !facts.cannot_evaluate.empty()

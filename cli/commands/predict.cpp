@@ -7,6 +7,7 @@
 #include <lockstep/cli/options/config_file.h>
 #include <lockstep/cli/options/data_options.h>
 #include <lockstep/cli/options/training_options.h>
+#include <lockstep/cli/setup/method_inputs.h>
 #include <lockstep/cli/setup/model_choice.h>
 #include <lockstep/collectives/gather.h>
 #include <lockstep/collectives/ranks.h>
@@ -51,11 +52,11 @@ Run find_run(const fs::path& path) {
 }
 
 GivenOptions typed_options(std::vector<std::string> words) {
-  constexpr std::array<std::string_view, 28> allowed{
-      "ignore",    "cache",   "workers", "passes",        "encoding",  "quotes",     "max-length",
-      "pad-token", "test",    "output",  "top",           "input",     "missing",    "format",
-      "delimiter", "decimal", "header",  "in-memory",     "precision", "batch-size", "device",
-      "devices",   "threads", "backend", "stall-timeout", "log-level", "model",      "sharding"};
+  constexpr std::array<std::string_view, 29> allowed{
+      "method",    "ignore",        "cache",     "workers",   "passes",     "encoding", "quotes",  "max-length",
+      "pad-token", "test",          "output",    "top",       "input",      "missing",  "format",  "delimiter",
+      "decimal",   "header",        "in-memory", "precision", "batch-size", "device",   "devices", "threads",
+      "backend",   "stall-timeout", "log-level", "model",     "sharding"};
   words.front() = "--test";
   GivenOptions typed = parse_arguments(words);
   for (const auto& [name, values] : typed) {
@@ -109,7 +110,10 @@ void require_own_graph(World& world, const Run& run, const Settings& metadata, c
 class PredictionTask final : public Task {
  public:
   PredictionTask(Model model, Target target, int64_t choices, const Preprocessing& learnt, fs::path file)
-      : target_(target), learnt_(learnt), file_(std::move(file)) {
+      : target_(target),
+        each_element_(model.scores_each_step || model.scores_each_node),
+        learnt_(learnt),
+        file_(std::move(file)) {
     add_module("", model.module);
     model.forward = [this, forward = std::move(model.forward)](const ModelRequest& request) {
       ModelOutput output = forward(request);
@@ -122,13 +126,18 @@ class PredictionTask final : public Task {
   at::Tensor prediction_step(const MicroBatch& micro) override {
     const at::Tensor results = task_->prediction_step(micro);
     for (const auto& [name, values] : latest_) {
-      require_place_for(name, file_, target_);
+      const bool is_of_nodes = learnt_.graphs && values.dim() > 2;
+      require_place_for(name, file_, each_element_ || is_of_nodes ? Target::tags : target_);
       if (values.size(0) != micro.size()) {
         throw InputError("the model's output ", quote(name),
                          " has no row for each sample. Export it without that one.");
       }
       const at::ScalarType type = at::isReducedFloatingType(values.scalar_type()) ? at::kFloat : values.scalar_type();
       more_[name].push_back({.position = micro.position, .values = values.to(at::kCPU, type, false, /*copy=*/true)});
+    }
+    if (learnt_.graphs || each_element_) {
+      lengths_.push_back({.position = micro.position,
+                          .values = learnt_.graphs ? micro.on_host.at("x") : micro.on_host.at("mask").sum(1)});
     }
     return only_what_is_written(file_, target_, learnt_, results);
   }
@@ -145,12 +154,18 @@ class PredictionTask final : public Task {
     return all;
   }
 
+  /// The same for the counts of the samples' steps or nodes.
+  at::Tensor lengths(World& world) const { return gather_for_metrics(world, lengths_, {.root = 0}); }
+  bool scores_each_element() const { return each_element_; }
+
  private:
   Target target_;
+  bool each_element_;
   const Preprocessing& learnt_;
   fs::path file_;
   std::unique_ptr<Task> task_;
   TensorMap latest_;
+  std::vector<Rows> lengths_;
   std::map<std::string, std::vector<Rows>> more_;
 };
 
@@ -161,7 +176,8 @@ void predict(const std::vector<std::string>& words) {
   const Run run = find_run(words.front());
   const GivenOptions typed = typed_options(words);
   Options options(typed, run.settings);
-  ModelChoice model_choice(options);
+  const std::string method = options.text("method");
+  ModelChoice model_choice(options, method);
   const TaskKind& kind = model_choice.task();
   DataOptions data_choices = reading_options(options);
   data_choices.test.files = files_of(options, "test");
@@ -189,6 +205,8 @@ void predict(const std::vector<std::string>& words) {
       data_choices.preprocessing.emplace(Preprocessing::from_text(metadata.at(Preprocessing::metadata_key)));
   if (!data_choices.inputs.empty()) learnt.inputs = data_choices.inputs;
   model_choice.ask_of(data_choices);
+  if (method != "forward") fit_inputs_to_method(world, options.text("model"), model_choice, data_choices);
+  if (learnt.graphs) data_choices.normalize = Normalize::none;
   const Unlabelled data = load_unlabelled(world, data_choices);
 
   if (lowercase(output.extension().string()) != ".csv" && kind.has_classes()) {
@@ -206,7 +224,9 @@ void predict(const std::vector<std::string>& words) {
                             .data = data,
                             .results = trainer.predict(data.samples),
                             .name_of_results = name_of_scores,
-                            .more = task.more_outputs(world)};
+                            .more = task.more_outputs(world),
+                            .lengths = task.lengths(world),
+                            .each_element = task.scores_each_element()};
   const SlowPhase phase("writing the predictions");
   on_main(world, [&] { write_predictions(output, predicted); });
   world.print("Wrote the predictions of ", quote(run.weights.string()), " for ",

@@ -96,6 +96,12 @@ Names value_names(const Predicted& all, int64_t count) {
   Names names = all.target == Target::values ? split(learnt.label)
                                              : (learnt.element_names.empty() ? learnt.inputs : learnt.element_names);
   if (std::ssize(names) == count) return names;
+  if (learnt.window > 0 && std::ssize(names) * learnt.horizon == count) {
+    Names ahead;
+    for (int64_t i = 0; i < count; ++i)
+      ahead.push_back(concat(names[static_cast<size_t>(i) % names.size()], '_', (i / std::ssize(names)) + 1));
+    return ahead;
+  }
   const std::string stem = all.target == Target::values ? learnt.label : "x";
   names.clear();
   for (int64_t i = 0; i < count; ++i) names.push_back(count == 1 ? stem : concat(stem, '_', i));
@@ -108,7 +114,30 @@ at::Tensor values(const Predicted& all) {
   return all.target == Target::inputs && scaled ? all.learnt.unscale(flat) : flat;
 }
 
+Columns table(const Predicted& all);
+
+// A line for each step or node, as if each were a sample.
+Columns elements(const Predicted& all) {
+  const at::Tensor real = at::arange(all.results.size(1)).lt(all.lengths.unsqueeze(1));
+  const at::Tensor places = real.nonzero();
+  const Unlabelled each{.rows = all.data.rows.index_select(0, places.select(1, 0))};
+  Columns columns = table({.target = all.target,
+                           .learnt = all.learnt,
+                           .data = each,
+                           .results = all.results.flatten(0, 1).index_select(0, real.flatten().nonzero().view(-1))});
+  columns.insert(columns.begin() + 1, {.name = "position", .cells = places.select(1, 1)});
+  return columns;
+}
+
+at::Tensor in_shape_of_targets(const Predicted& all) {
+  std::vector<int64_t> shape = all.learnt.target_shape;
+  if (shape.empty() || all.results.dim() != 2 || all.results.size(1) != c10::multiply_integers(shape))
+    return all.results;
+  return all.results.unflatten(1, shape);
+}
+
 Columns table(const Predicted& all) {
+  if (all.each_element) return elements(all);
   if (ranks_choices(all.target)) return choices(all);
   if (all.target == Target::tags) return tags(all);
   if (all.target == Target::label_sets) return label_sets(all);
@@ -157,7 +186,9 @@ void write_predictions(const std::filesystem::path& file, const Predicted& predi
     write_csv(file, columns);
     return;
   }
-  TensorMap tensors{{"predictions", predicted.target == Target::inputs ? values(predicted) : predicted.results}};
+  TensorMap tensors{
+      {"predictions", predicted.target == Target::inputs ? values(predicted) : in_shape_of_targets(predicted)}};
+  if (predicted.lengths.defined()) tensors["lengths"] = predicted.lengths;
   std::map<std::string, Names> texts;
   if (ranks_choices(predicted.target)) {
     tensors = {{"predictions", predicted.results.select(1, 0).to(at::kLong)},

@@ -13,6 +13,9 @@ struct Predicted {
   /// If the model has several outputs: the name of the first, and the others.
   std::string name_of_results;
   TensorMap more;
+  /// Each sample's count of steps or of nodes, where results are padded to the longest; and whether `results` are.
+  at::Tensor lengths;
+  bool each_element = false;
 };
 
 /// A CSV file has no column for each of very many classes. Then a batch's results become the likeliest class and its

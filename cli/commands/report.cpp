@@ -30,6 +30,7 @@ void write_report(std::span<const std::string> folders, const fs::path& page) {
   } catch (const std::runtime_error& error) {
     throw InputError(error.what(), ". Name another file with --output.");
   }
+  for (const auto& [name, spread] : scores_over_folds(runs)) log(Level::info, concat(printable(name), ' ', spread));
 }
 
 }  // namespace

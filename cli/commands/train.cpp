@@ -62,6 +62,8 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   }
   output.metadata[Preprocessing::metadata_key] = preprocessing.to_text();
   if (!model.graph_digest().empty()) output.metadata[ModelChoice::graph_key] = model.graph_digest();
+  if (model.wiring() && !model.facts().complex_weights.empty())
+    output.metadata["lockstep.complex"] = join(model.facts().complex_weights, "\n");
   if (!model.job().empty()) output.metadata["lockstep.job"] = model.job();
 }
 
@@ -160,7 +162,8 @@ void train(Options options, const std::string& program, const std::vector<std::s
   Trainer trainer(world, *task, std::move(chosen.trainer));
   inherited.load_initial_weights(task->weights());
   world.print("Data:    ", describe_data(data, kind));
-  if (options.given("train") && kind.target != Target::next_item) print_inputs(world, data.preprocessing.inputs);
+  if (options.given("train") && kind.target != Target::next_item && !data.preprocessing.graphs)
+    print_inputs(world, data.preprocessing.inputs);
   trainer.fit(data.train, data.valid, data.test);
 }
 

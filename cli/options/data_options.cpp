@@ -19,7 +19,15 @@ HoldOut hold_out(Options& options) {
   HoldOut chosen{.valid_fraction = options.number("valid-fraction"),
                  .test_fraction = options.number("test-fraction"),
                  .seed = static_cast<uint64_t>(options.integer("seed"))};
-  if (chosen.valid_fraction == 0 && chosen.test_fraction == 0) return chosen;
+  if (options.given("fold")) {
+    const std::vector<std::string> parts = split(options.text("fold"), '/');
+    if (parts.size() != 2 || !parse_integer(parts[0]) || parse_integer(parts[1]) < 2)
+      options.refuse("fold", "as in 2/5");
+    chosen.fold = *parse_integer(parts[0]);
+    chosen.folds = *parse_integer(parts[1]);
+  }
+  if (chosen.valid_fraction == 0 && chosen.test_fraction == 0 && chosen.folds == 0) return chosen;
+  if (options.given("window")) options.assume("split", "tail");
   const std::string how = options.text("split");
   constexpr std::string_view group = "group:";
   if (how.starts_with(group)) chosen.group_field = how.substr(group.size());
@@ -130,6 +138,10 @@ DataOptions data_options(Options& options, const TaskKind& task) {
   chosen.valid = source(options, "valid");
   chosen.test = source(options, "test");
   chosen.hold_out = hold_out(options);
+  chosen.series = {.window = options.optional_integer("window"),
+                   .horizon = options.optional_integer("horizon"),
+                   .series = options.text("series"),
+                   .time = options.text("time")};
   chosen.label = options.text("label");
   chosen.target = task.target;
   if (options.given("label-case")) {

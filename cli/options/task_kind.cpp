@@ -4,6 +4,7 @@ namespace lockstep::cli {
 
 TaskKind task_kind(Options& options) {
   using enum MetricFamily;
+  if (options.given("window")) options.assume("task", "regress");
   return options.choice<TaskKind>(
       "task", {{"classify", {Target::classes, "mlp", "accuracy", {classification, ranking}}},
                {"regress", {Target::values, "mlp", "rmse,mae,r2", {regression}}},
@@ -18,7 +19,9 @@ TaskKind task_kind(Options& options) {
 std::string describe_data(const Data& data, const TaskKind& task) {
   const auto size = [](const auto& part) { return part ? part->size() : 0; };
   const Preprocessing& learnt = data.preprocessing;
-  const std::string inputs = learnt.tokens.empty() ? concat("shape [", join(learnt.sample_shape), ']')
+  const std::string shape = learnt.graphs ? concat("up to ", counted(learnt.sample_shape.front(), "node"))
+                                          : concat("shape [", join(learnt.sample_shape), ']');
+  const std::string inputs = learnt.tokens.empty() ? shape
                                                    : concat("up to ", counted(learnt.max_length, "token"), " (",
                                                             learnt.tokens, ") of ", learnt.vocabulary_size, " kinds");
   const std::string outputs =

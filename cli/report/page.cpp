@@ -23,6 +23,7 @@ Html for_each_run(Runs runs, Html (*part_of)(const RecordedRun&)) {
 std::string report_page(Runs runs) {
   const std::string title = runs.size() == 1 ? runs.front().folder.string() : counted(std::ssize(runs), "run");
   const Html body = element("h1", {}, title) + section("results", "Results", results_table(runs)) +
+                    section("folds", "Over the folds", folds_table(runs)) +
                     section("curves", "Training", curves(runs)) +
                     section("time", "Where the time went", for_each_run(runs, time_by_rank)) +
                     section("confusion", "Confusion matrix", for_each_run(runs, confusion_matrix)) +

@@ -15,6 +15,9 @@ using Runs = std::span<const RecordedRun>;
 std::string colour_of(size_t run);
 
 Html results_table(Runs runs);
+/// If the runs are folds of one cross-validation: each score's mean and deviation over them, by its name.
+std::map<std::string, std::string> scores_over_folds(Runs runs);
+Html folds_table(Runs runs);
 Html curves(Runs runs);
 Html time_by_rank(const RecordedRun& run);
 Html confusion_matrix(const RecordedRun& run);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <set>
 
 #include <lockstep/cli/report/sections.h>
@@ -87,6 +89,42 @@ Html results_table(Runs runs) {
   const Html test = score_rows(runs, "test", "test: ");
   if (runs.size() > 1) return table_of(runs, job + valid + test);
   return element("div", {{"class", "beside"}}, table_of(runs, job) + table_of(runs, valid) + table_of(runs, test));
+}
+
+std::map<std::string, std::string> scores_over_folds(Runs runs) {
+  std::set<std::string> folds;
+  std::set<Settings> others;
+  std::map<std::string, std::vector<double>> scores;
+  for (const RecordedRun& run : runs) {
+    Settings settings = run.settings;
+    if (!settings.contains("fold") || !folds.insert(settings.at("fold")).second) return {};
+    settings["fold"].erase(0, settings["fold"].find('/'));
+    for (const char* key : {"output", "threads", "device", "batch-size"}) settings.erase(key);
+    others.insert(settings);
+    for (const Record& record : run.history) {
+      if (record.split != "test" && (record.split != "valid" || record.step != run.best_step)) continue;
+      for (const auto& [name, value] : record.scores)
+        scores[(record.split == "test" ? "test: " : "best validation: ") + name].push_back(value);
+    }
+  }
+  std::map<std::string, std::string> described;
+  for (const auto& [name, values] : scores) {
+    if (others.size() > 1 || values.size() < 2 || name.ends_with(" samples") || name.ends_with(" also_in_training"))
+      continue;
+    const auto count = static_cast<double>(values.size());
+    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+    double squares = 0;
+    for (const double value : values) squares += (value - mean) * (value - mean);
+    described[name] = concat(readable_number(mean), " ± ", readable_number(std::sqrt(squares / (count - 1))), " over ",
+                             counted(std::ssize(values), "fold"));
+  }
+  return described;
+}
+
+Html folds_table(Runs runs) {
+  Html rows;
+  for (const auto& [name, text] : scores_over_folds(runs)) rows += row_of(name, {text});
+  return rows.markup().empty() ? rows : table_of(runs.first(1), rows);
 }
 
 Html settings_table(Runs runs) {

@@ -14,6 +14,10 @@ int64_t usual_length(const Dataset& data) {
   int64_t total = 0;
   for (int64_t i = 0; i < count; ++i) {
     const Batch batch = data.batch({.rows = std::array{i * data.size() / count}});
+    if (batch.contains("input/batch")) {
+      total += batch.at("input/batch").numel();
+      continue;
+    }
     total += batch.contains("mask") ? batch.at("mask").sum().item<int64_t>()
                                     : (batch.at("x").dim() > 1 ? batch.at("x").size(1) : 1);
   }
@@ -24,17 +28,20 @@ int64_t usual_length(const Dataset& data) {
 
 bool names_archive(const std::string& model) { return lowercase(model).ends_with(".pt2"); }
 
-ModelChoice::ModelChoice(Options& options)
+ModelChoice::ModelChoice(Options& options, const std::string& method)
     : task_(task_kind(options)), given_(model_option_values(options)), options_(given_) {
   options.assume("model", task_.default_model);
   name_ = options.text("model");
-  if (names_archive(name_)) open_archive(options);
+  if (names_archive(name_)) open_archive(options, method);
+  if (!exported_ && method != "forward")
+    throw InputError("--method is for exported models, and this run's is built in. Drop it.");
 }
 
-void ModelChoice::open_archive(Options& options) {
+void ModelChoice::open_archive(Options& options, const std::string& method) {
   if (!given_.empty()) throw InputError("--model-option has no effect on an exported model. Drop it.");
   ExportedOptions how{.activation_checkpointing = options.flag("activation-checkpointing"),
-                      .leave_weights_unread = true};
+                      .leave_weights_unread = true,
+                      .method = method};
   if (const std::string passes = options.text("passes"); passes != "all")
     how.passes = split(passes == "none" ? "" : passes);
   const ExportedFacts& facts =
@@ -46,15 +53,16 @@ void ModelChoice::open_archive(Options& options) {
   const std::optional<ExportedTensor> labels = Wiring::labels_of(facts);
   const bool self_supervised = Wiring::returns_loss(facts) && !labels;
   if (self_supervised) options.assume("task", "autoencode");
-  if (labels && at::isFloatingType(labels->type)) options.assume("task", "regress");
-  task_ = task_kind(options);
+  if (labels && !at::isIntegralType(labels->type, /*includeBool=*/true)) options.assume("task", "regress");
+  task_ = method == "forward" ? task_kind(options) : TaskKind{.target = Target::values};
   if (!Wiring::returns_scores(facts) || (self_supervised && task_.target == Target::inputs))
     task_.default_metrics = "none";
 }
 
 bool ModelChoice::can_be_sharded() const {
   if (!exported_) return name_ == "transformer";
-  return !exported_->facts().writes_parameters && !exported_->facts().writes_buffers;
+  const ExportedFacts& facts = exported_->facts();
+  return !facts.writes_parameters && !facts.writes_buffers && !facts.gathers_rows;
 }
 
 SizedModel ModelChoice::sized(const ModelSize& size, const std::string& details) const {
@@ -171,6 +179,9 @@ void ModelChoice::fit_to(World& world, const Data& data, const Task& task, Train
   }
   if (!exported_) return;
   const ExportedFacts& facts = exported_->facts();
+  trainer.optimizer.complex_pairs = facts.complex_weights;
+  if (trainer.optimizer.reproducible && facts.gathers_rows)
+    throw InputError("--reproducible cannot cover all_gather, as the result would depend on the rank count. Drop it.");
   if (trainer.max_steps != 0 && !facts.cannot_train.empty()) throw InputError(facts.cannot_train);
   if ((data.valid || data.test) && !facts.cannot_evaluate.empty()) throw InputError(facts.cannot_evaluate);
   if (!wiring_->has_scores() && !trainer.metrics.empty())
@@ -193,7 +204,7 @@ void ModelChoice::refuse_doubtful(World& world, const Data& data, const TrainerO
         facts.fixed_arguments.empty() ? "" : concat(" (fixed arguments: ", join(facts.fixed_arguments), ")"),
         ". Export it with lockstep.export, which checks; or pass --unchecked-model.");
   }
-  if (!trainer.loader.global_batch || trainer.loader.batch_size) return;
+  if (!trainer.loader.global_batch || trainer.loader.batch_size || facts.gathers_rows) return;
   const SlowPhase phase("trying the model");
   if (!facts.writes_buffers && on_main(world, [&] { return wiring_->mixes_samples(*data.train) ? "yes" : ""; }).empty())
     return;
@@ -201,7 +212,7 @@ void ModelChoice::refuse_doubtful(World& world, const Data& data, const TrainerO
       quote(name_),
       facts.writes_buffers ? " changes a buffer in forward" : " has a loss that is no mean over single samples",
       ", so its result depends on the micro-batch, and with --global-batch alone that depends on the rank ",
-      "count. Add --batch-size, to say how many samples meet.");
+      "count. Add --batch-size, to say how many samples meet; or for a loss over all, use lockstep.all_gather.");
 }
 
 }  // namespace lockstep::cli

@@ -14,7 +14,8 @@ bool names_archive(const std::string& model);
 class ModelChoice {
  public:
   /// An exported model changes some defaults, so make this before asking for other options.
-  explicit ModelChoice(Options& options);
+  /// Of an exported model, that method runs in place of forward.
+  explicit ModelChoice(Options& options, const std::string& method = "forward");
 
   const TaskKind& task() const { return task_; }
   /// Reads the weights of an exported model, unless they are to be sharded. It must come before all that follows here.
@@ -36,6 +37,10 @@ class ModelChoice {
   /// Stops a new run where it would not train as the model does in Python, or as it does on another rank count.
   void refuse_doubtful(World& world, const Data& data, const TrainerOptions& trainer) const;
 
+  /// Of an exported model that is loaded.
+  const std::optional<Wiring>& wiring() const { return wiring_; }
+  const ExportedFacts& facts() const { return exported_.value().facts(); }
+
   /// Empty for a built-in model.
   std::string graph_digest() const { return exported_ ? exported_->facts().graph_digest : ""; }
   static constexpr const char* graph_key = "lockstep.graph";
@@ -47,7 +52,7 @@ class ModelChoice {
   std::string identity() const;
 
  private:
-  void open_archive(Options& options);
+  void open_archive(Options& options, const std::string& method);
   SizedModel sized(const ModelSize& size, const std::string& details) const;
   void require_batch_sizes(World& world, const Data& data, const TrainerOptions& trainer) const;
 

@@ -57,6 +57,10 @@ Names choose_labels(const DataFile& file, const DataOptions& options) {
     return {*found};
   }
   if (options.target == Target::next_token || options.target == Target::inputs) return {};
+  if (options.series.window) {
+    const Names others = file.default_inputs(require_all(file, options.ignored, option("ignore")));
+    if (others.size() == 1) return others;
+  }
   if (file.nameless_field() && !file.is(Format::images)) {
     throw InputError(file.name(), " has no file of labels. Name it with ", option("train-labels"), ", ",
                      option("valid-labels"), " or ", option("test-labels"), ".");
@@ -95,6 +99,9 @@ Names without_ids(const DataFile& file, Names inputs, const Names& categorical) 
 
 Names choose_inputs(const DataFile& file, const DataOptions& options, Names taken) {
   const ModelNeeds& needs = options.needs;
+  if (needs.form == ModelNeeds::Form::graphs) return needs.graph_inputs;
+  // The label's past is an input.
+  if (options.series.window) taken.clear();
   if (!options.inputs.empty()) {
     Names inputs = require_all(file, options.inputs, option("input"));
     const auto leak = std::ranges::find_first_of(inputs, taken);

@@ -46,7 +46,8 @@ class FixedInputs final : public Inputs {
     if (!column_.values) return categories_.feed(rows, learnt);
     std::vector<int64_t> shape = learnt.sample_shape;
     shape.front() -= width_beside_numbers(learnt);
-    if (column_.values->row_shape() != at::IntArrayRef(shape)) {
+    const bool may_differ = source_.options.needs.has_free_sizes && column_.values->row_shape().size() == shape.size();
+    if (column_.values->row_shape() != at::IntArrayRef(shape) && !may_differ) {
       throw InputError(source_.file.name(), " has inputs of shape ", column_.values->row_shape(),
                        ", but the model takes ", at::IntArrayRef(shape), ". Give all files one layout.");
     }

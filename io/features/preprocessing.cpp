@@ -12,7 +12,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, inputs, label, sample_shape, e
                                    scaling, max_length, tokens, vocabulary, vocabulary_size, pad_token, outputs,
                                    class_names, revision, target_scaling, cuts_rows, ranks_seen_items,
                                    ignores_label_case, categories, ignores_category_case, fills_gaps, fill, marked,
-                                   image)
+                                   image, target_shape, targets_each_element, graphs, window, horizon, series, time)
 
 at::Tensor Preprocessing::unscale(const at::Tensor& samples) const {
   at::Tensor values = samples.to(at::kDouble);
@@ -28,10 +28,32 @@ at::Tensor Preprocessing::unscale(const at::Tensor& samples) const {
 std::string Preprocessing::to_text() const {
   nlohmann::json all = *this;
   const nlohmann::json defaults = Preprocessing{.revision = 0};
-  for (const char* key :
-       {"element_names", "log1p", "per_sample", "max_length", "tokens", "vocabulary", "vocabulary_size", "pad_token",
-        "revision", "target_scaling", "cuts_rows", "ranks_seen_items", "ignores_label_case", "categories",
-        "ignores_category_case", "fills_gaps", "fill", "marked", "image"}) {
+  for (const char* key : {"element_names",
+                          "log1p",
+                          "per_sample",
+                          "max_length",
+                          "tokens",
+                          "vocabulary",
+                          "vocabulary_size",
+                          "pad_token",
+                          "revision",
+                          "target_scaling",
+                          "cuts_rows",
+                          "ranks_seen_items",
+                          "ignores_label_case",
+                          "categories",
+                          "ignores_category_case",
+                          "fills_gaps",
+                          "fill",
+                          "marked",
+                          "image",
+                          "target_shape",
+                          "targets_each_element",
+                          "window",
+                          "horizon",
+                          "series",
+                          "time",
+                          "graphs"}) {
     if (all[key] == defaults[key]) all.erase(key);
   }
   return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

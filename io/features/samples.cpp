@@ -54,6 +54,27 @@ at::Tensor spread_categories(const at::Tensor& ids, const std::vector<Category>&
   return spread.to(type);
 }
 
+void add_graph_field(const Feed& feed, RowSpan rows, const at::Tensor& values, Batch& batch) {
+  if (feed.holds == Feed::Holds::node_counts) {
+    std::vector<int64_t> starts{0};
+    std::vector<int64_t> graph_of_node;
+    for (const int64_t count : values_of<int64_t>(values)) {
+      graph_of_node.insert(graph_of_node.end(), static_cast<size_t>(count), std::ssize(starts) - 1);
+      starts.push_back(std::ssize(graph_of_node));
+    }
+    batch["input/ptr"] = to_tensor(starts);
+    batch["input/batch"] = to_tensor(graph_of_node);
+  } else if (feed.holds == Feed::Holds::node_indices) {
+    int64_t* index = values.data_ptr<int64_t>();
+    const int64_t* first_node = batch.at("input/ptr").const_data_ptr<int64_t>();
+    for (const int64_t row : rows) {
+      for (int64_t left = feed.column.values_in(row); left > 0; --left) *index++ += *first_node;
+      ++first_node;
+    }
+  }
+  batch[feed.name] = feed.holds == Feed::Holds::node_indices ? values.transpose(0, -1).contiguous() : values;
+}
+
 class Samples final : public Dataset {
  public:
   Samples(Split split, const Preprocessing& learnt, int workers)
@@ -70,9 +91,31 @@ class Samples final : public Dataset {
   Batch batch(const Selection& selection) const override {
     const at::Tensor chosen = take_rows(split_.rows, selection.rows);
     const RowSpan rows = values_of<int64_t>(chosen);
+    return split_.windows.length > 0 ? batch_of_windows(rows, selection) : batch_of_rows(rows, rows, selection);
+  }
+
+  void make_empty(Batch& batch) const override {
+    const Batch whole = batch;
+    Dataset::make_empty(batch);
+    for (const Feed& feed : split_.feeds) {
+      if (feed.holds == Feed::Holds::node_counts) batch["input/ptr"] = whole.at("input/ptr").narrow(0, 0, 1);
+      if (feed.holds == Feed::Holds::node_indices) batch[feed.name] = whole.at(feed.name).narrow(-1, 0, 0);
+    }
+  }
+
+  // A window goes by its last row.
+  at::Tensor file_rows() const override {
+    const Windows& windows = split_.windows;
+    return windows.length > 0 ? windows.order.index_select(0, split_.rows + (windows.length - 1)) : split_.rows;
+  }
+
+  Batch batch_of_rows(RowSpan input_rows, RowSpan target_rows, const Selection& selection) const {
     Batch batch;
     for (const Feed& feed : split_.feeds) {
-      if (feed.holds == Feed::Holds::images) {
+      const RowSpan rows = feed.name == "y" ? target_rows : input_rows;
+      if (feed.holds >= Feed::Holds::node_counts) {
+        add_graph_field(feed, rows, prepared(feed, rows), batch);
+      } else if (feed.holds == Feed::Holds::images) {
         batch[feed.name] = images_.batch(feed.column, rows, selection, feed.type);
       } else if (feed.holds == Feed::Holds::categories) {
         const at::Tensor spread = spread_categories(feed.column.take(rows), categories_, feed.type);
@@ -108,6 +151,24 @@ class Samples final : public Dataset {
   }
 
  private:
+  Batch batch_of_windows(RowSpan starts, const Selection& selection) const {
+    const auto& [order, length, horizon] = split_.windows;
+    const bool has_targets = std::ranges::count(split_.feeds, "y", &Feed::name) > 0;
+    Rows input_rows;
+    Rows target_rows;
+    for (const int64_t start : starts) {
+      const int64_t* first = order.const_data_ptr<int64_t>() + start;
+      input_rows.insert(input_rows.end(), first, first + length);
+      if (has_targets) target_rows.insert(target_rows.end(), first + length, first + length + horizon);
+    }
+    Batch batch = batch_of_rows(input_rows, target_rows, selection);
+    for (auto& [name, values] : batch) {
+      if (name != "y") values = values.unflatten(0, {-1, length});
+      if (name == "y" && values.dim() > 1) values = values.view({std::ssize(starts), -1});
+    }
+    return batch;
+  }
+
   at::Tensor prepared(const Feed& feed, RowSpan rows) const {
     at::Tensor values = feed.column.take(rows);
     // Far from zero, fp32 would round away the differences that scaling is to bring out.

@@ -11,7 +11,9 @@ namespace lockstep::detail {
 /// How a column becomes a field of each batch. Values keep their stored type, bytes for images, until then.
 struct Feed {
   /// Categories are ids, and are put beside the numbers of the same name. Images are the bytes of their files.
-  enum class Holds : uint8_t { values, categories, images };
+  /// The last three are of graphs: their counts of nodes, which come first; rows that are put end to end; and such
+  /// rows of node indices, which are shifted and transposed.
+  enum class Holds : uint8_t { values, categories, images, node_counts, joined, node_indices };
 
   std::string name;
   Holds holds = Holds::values;
@@ -27,7 +29,7 @@ struct Feed {
   /// By what was learnt from the training rows.
   bool scaled = false;
   /// Sequences are padded with `padding` to `length`, or with 0 to the batch's longest.
-  int64_t padding = 0;
+  double padding = 0;
   int64_t length = 0;
   /// Above 0, ids become vectors of this width.
   int64_t one_hot = 0;
@@ -44,6 +46,15 @@ struct Feed {
 /// Tells a fingerprint that is made of the rows' hashes from one of format 1, which took a pass of its own.
 inline constexpr const char* fingerprint_prefix = "rows-";
 
+/// With these, a split's `rows` are places in `order`. A sample has the rows of `length` places from there, and its
+/// target those of the next `horizon`.
+struct Windows {
+  /// The file's rows, one series after another.
+  at::Tensor order;
+  int64_t length = 0;
+  int64_t horizon = 0;
+};
+
 /// Some rows of some columns.
 struct Split {
   std::vector<Feed> feeds;
@@ -52,10 +63,12 @@ struct Split {
   int64_t also_in_training = 0;
   std::string fingerprint;
   Augmentation augmentation;
+  Windows windows;
 
   bool has_rows() const { return rows.defined() && rows.numel() > 0; }
   void travel(Serializer& serializer) {
-    serializer.carry_all(feeds, rows, also_in_training, fingerprint, augmentation.crop, augmentation.flip);
+    serializer.carry_all(feeds, rows, also_in_training, fingerprint, augmentation.crop, augmentation.flip,
+                         windows.order, windows.length, windows.horizon);
   }
 };
 

@@ -320,8 +320,9 @@ Feed Sequences::feed(RowSpan rows, const Preprocessing& learnt) {
   });
   const bool told_of_padding = options.needs.knows_padding || options.pad_token || is_text() || learnt.revision == 0;
   if (!told_of_padding) refuse_padding(source_.file, source_.fields.front(), cut, rows);
-  Feed feed = tokens_.empty() ? numeric_feed(source_, std::move(cut))
-                              : Feed{.name = "x", .column = std::move(cut), .padding = learnt.pad_token};
+  Feed feed = tokens_.empty()
+                  ? numeric_feed(source_, std::move(cut))
+                  : Feed{.name = "x", .column = std::move(cut), .padding = static_cast<double>(learnt.pad_token)};
   feed.cut_from = column_;
   feed.mask = "mask";
   feed.length = options.needs.form == ModelNeeds::Form::numbers ? learnt.max_length : options.needs.shortest;

@@ -2,6 +2,7 @@
 #include <set>
 
 #include <lockstep/io/features/labels.h>
+#include <lockstep/io/features/sequences.h>
 #include <lockstep/io/features/targets.h>
 #include <lockstep/io/fields/numbers.h>
 #include <lockstep/runtime/option_names.h>
@@ -51,12 +52,18 @@ class Classes final : public Targets {
 // Regression targets, or the zeros and ones of label sets.
 class Values final : public Targets {
  public:
-  Values(const InputSource& source, const Column& column) : source_(source) {
-    if (column.is_sequences()) {
+  /// With `steps`, there are targets for each step of those inputs.
+  Values(const InputSource& source, const Column& column, const Sequences* steps = nullptr)
+      : source_(source), steps_(steps) {
+    if (column.is_sequences() && steps == nullptr) {
       throw InputError(source.file.name(), ": ", quote(source.fields.front()),
                        " has rows of different lengths. Give each row the same count of targets.");
     }
-    column_ = held({.values = join_arrays({column.values}, at::kDouble)}, source.options);
+    if (steps == nullptr && column.values->row_shape().size() > 1) shape_ = column.values->row_shape().vec();
+    const bool keeps_shape = !shape_.empty() && source.options.needs.keeps_target_shape;
+    column_ =
+        held({.values = keeps_shape ? column.values : join_arrays({column.values}, at::kDouble), .spans = column.spans},
+             source.options);
   }
 
   int64_t rows() const override { return column_.rows(); }
@@ -67,6 +74,8 @@ class Values final : public Targets {
 
   void learn(RowSpan training_rows, Preprocessing& learnt) const override {
     learnt.outputs = column_.values->row_values();
+    learnt.target_shape = shape_;
+    learnt.targets_each_element = steps_ != nullptr;
     if (is_scaled()) {
       const auto& earlier = source_.options.starting_from;
       const bool same_targets = earlier && earlier->label == learnt.label && earlier->outputs == learnt.outputs &&
@@ -79,24 +88,29 @@ class Values final : public Targets {
   }
 
   Feed feed(RowSpan /*rows*/, const Preprocessing& learnt) override {
-    if (column_.values->row_values() != learnt.outputs) {
+    if (column_.values->row_values() != learnt.outputs && !source_.options.needs.has_free_sizes) {
       throw InputError(source_.file.name(), " has ", counted(column_.values->row_values(), "target"),
                        " in each row, but the model has ", learnt.outputs, ". Give all files one layout.");
     }
     const DataOptions& options = source_.options;
     return {.name = "y",
-            .column = column_,
+            .column = steps_ != nullptr ? steps_->cut_alike(column_, learnt) : column_,
+            .cut_from = column_,
             .type = learnt.target_scaling.mean.empty() ? options.type : at::kDouble,
             .hides_ignored =
                 learnt.revision == 0 && options.target == Target::values && !options.needs.takes_labels_as_written,
-            .fingerprint_type = options.type};
+            .fingerprint_type = options.type,
+            .padding = NAN,
+            .length = options.needs.shortest};
   }
 
  private:
   bool is_scaled() const { return source_.options.scale_targets && source_.options.target == Target::values; }
 
   InputSource source_;
+  const Sequences* steps_;
   Column column_;
+  std::vector<int64_t> shape_;
 };
 
 // Each row lists the classes that it has.
@@ -212,6 +226,24 @@ std::unique_ptr<Targets> read_label_sets(const InputSource& source, const Prepro
   return std::make_unique<ListedLabels>(source, source.words());
 }
 
+std::unique_ptr<Targets> read_values(const InputSource& source, const Inputs& inputs, const Preprocessing& learnt) {
+  const Column column = source.file.numbers(source.fields, at::kDouble);
+  const auto* steps = dynamic_cast<const Sequences*>(&inputs);
+  const ModelNeeds& needs = source.options.needs;
+  const bool could_be = column.is_sequences() && needs.form == ModelNeeds::Form::sequences;
+  const bool each_step =
+      source.purpose == Purpose::learn ? could_be || needs.scores_each_element : learnt.targets_each_element;
+  if (steps == nullptr || !each_step) return std::make_unique<Values>(source, column);
+  const Column targets = column.as_sequences();
+  for (int64_t row = 0; row < std::min(targets.rows(), steps->rows()); ++row) {
+    if (targets.span(row).length == steps->whole_length(row)) continue;
+    throw InputError(source.file.place(row, source.fields.front()), " has ",
+                     counted(targets.span(row).length, "target"), " for ", counted(steps->whole_length(row), "step"),
+                     ". Give one for each step, or each row the same count of targets.");
+  }
+  return std::make_unique<Values>(source, targets, steps);
+}
+
 }  // namespace
 
 std::unique_ptr<Targets> read_targets(const InputSource& source, const Inputs& inputs, const Preprocessing& learnt) {
@@ -219,7 +251,7 @@ std::unique_ptr<Targets> read_targets(const InputSource& source, const Inputs& i
     case Target::classes:
       return std::make_unique<Classes>(source);
     case Target::values:
-      return std::make_unique<Values>(source, source.file.numbers(source.fields, at::kDouble));
+      return read_values(source, inputs, learnt);
     case Target::label_sets:
       return read_label_sets(source, learnt);
     case Target::inputs:

@@ -12,7 +12,7 @@ namespace {
 Feed padded_targets(Column column, const DataOptions& options) {
   return {.name = "y",
           .column = std::move(column),
-          .padding = options.needs.ignore_index,
+          .padding = static_cast<double>(options.needs.ignore_index),
           .length = options.needs.shortest};
 }
 

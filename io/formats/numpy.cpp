@@ -68,7 +68,10 @@ NpyHeader read_npy_header(std::string_view head, size_t file_bytes, const std::s
   if (header.data_begin > std::min(head.size(), longest_npy_header)) throw damaged();
   const std::string_view dictionary = head.substr(8 + length_bytes, length);
 
-  read_element_type(entry_of(dictionary, "descr", '\''), what, header);
+  std::string descr(entry_of(dictionary, "descr", '\''));
+  const bool is_complex = descr.size() > 2 && (descr.substr(2) == "c8" || descr.substr(2) == "c16");
+  if (is_complex) descr = descr.substr(0, 2) + (descr.ends_with('8') ? "f4" : "f8");
+  read_element_type(descr, what, header);
   const std::string_view order = entry_of(dictionary, "fortran_order", 'e');
   const std::string_view shape = entry_of(dictionary, "shape", ')');
   if ((order != "Tru" && order != "Fals") || !shape.starts_with('(')) throw damaged();
@@ -78,6 +81,9 @@ NpyHeader read_npy_header(std::string_view head, size_t file_bytes, const std::s
     if (!size.empty()) header.sizes.push_back(parse_integer(size.substr(0, size.find('L'))).value_or(-1));
   }
   if (header.sizes.size() > 16) throw damaged();
+  if (is_complex && header.fortran_order)
+    throw InputError(what, " has complex numbers in Fortran's order. Save numpy.ascontiguousarray of them.");
+  if (is_complex && !header.sizes.empty()) header.sizes.push_back(2);
   if (static_cast<size_t>(checked_bytes(header.sizes, header.element_bytes, what)) != file_bytes - header.data_begin) {
     throw InputError(what, ": the header promises ", join(header.sizes, " x "), " values, which its ",
                      counted(static_cast<int64_t>(file_bytes), "byte"), " do not match. Copy or write it again.");

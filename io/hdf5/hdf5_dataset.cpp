@@ -16,6 +16,13 @@ using namespace hdf5;
 
 namespace {
 
+// As h5py writes them.
+bool holds_complex_numbers(hid_t stored) {
+  return H5Tget_class(stored) == H5T_COMPOUND && H5Tget_nmembers(stored) == 2 &&
+         H5Tget_member_index(stored, "r") == 0 && H5Tget_member_index(stored, "i") == 1 &&
+         H5Tget_member_class(stored, 0) == H5T_FLOAT;
+}
+
 // The narrowest type that holds the stored one and that LibTorch can compute with.
 std::optional<at::ScalarType> readable_type(hid_t stored) {
   const size_t bytes = H5Tget_size(stored);
@@ -155,6 +162,8 @@ Hdf5Dataset::Hdf5Dataset(const fs::path& path, const std::string& name)
   is_unicode_ = is_text_ && H5Tget_cset(open_->stored) == H5T_CSET_UTF8;
   is_ragged_ = H5Tget_class(open_->stored) == H5T_VLEN && sizes_.size() == 1;
   type_ = is_ragged_ ? readable_type(Id(open_->check(H5Tget_super(open_->stored)))) : readable_type(open_->stored);
+  is_complex_ = holds_complex_numbers(open_->stored);
+  if (is_complex_) type_ = readable_type(Id(open_->check(H5Tget_member_type(open_->stored, 0))));
 }
 
 void Hdf5Dataset::require_contents(int virtual_depth) const {
@@ -205,7 +214,15 @@ std::optional<Hdf5Dataset::Location> Hdf5Dataset::plain_location() const {
 
 void Hdf5Dataset::read_rows(int64_t first, int64_t count, void* into) const {
   const Scope scope;
-  open_->read(sizes_, first, count, native_type(type_.value()), into);
+  const hid_t number = native_type(type_.value());
+  if (!is_complex_) {
+    open_->read(sizes_, first, count, number, into);
+    return;
+  }
+  const Id pair(open_->check(H5Tcreate(H5T_COMPOUND, 2 * H5Tget_size(number))));
+  open_->check(H5Tinsert(pair, "r", 0, number));
+  open_->check(H5Tinsert(pair, "i", H5Tget_size(number), number));
+  open_->read(sizes_, first, count, pair, into);
 }
 
 void Hdf5Dataset::read_lists(int64_t first, int64_t count, const ListVisitor& visit) const {

@@ -22,6 +22,8 @@ class Hdf5Dataset {
   bool is_text() const { return is_text_; }
   /// Text that the file declares to be UTF-8.
   bool is_unicode() const { return is_unicode_; }
+  /// Each value is read as two numbers: its real and its imaginary part.
+  bool is_complex() const { return is_complex_; }
   /// Each row is a list of its own length.
   bool is_ragged() const { return is_ragged_; }
 
@@ -52,6 +54,7 @@ class Hdf5Dataset {
   bool is_text_ = false;
   bool is_unicode_ = false;
   bool is_ragged_ = false;
+  bool is_complex_ = false;
 };
 
 }  // namespace lockstep::detail

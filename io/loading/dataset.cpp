@@ -13,6 +13,12 @@ at::Generator Selection::generator(size_t i) const {
   return at::detail::createCPUGenerator(derive_seed(epoch_seed, Stream::sample, {position + static_cast<int64_t>(i)}));
 }
 
+void Dataset::make_empty(Batch& batch) const {
+  for (auto& [name, values] : batch) {
+    if (values.dim() > 0) values = values.narrow(0, 0, 0);
+  }
+}
+
 TensorDataset::TensorDataset(TensorMap fields) : fields_(std::move(fields)) {
   if (fields_.empty()) throw InputError("a TensorDataset needs at least one field");
   for (auto& [name, values] : fields_) {

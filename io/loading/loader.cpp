@@ -87,8 +87,8 @@ struct BatchProducer {
     Batch batch = data->batch({.rows = spare ? std::span(order).first(1) : std::span<const int64_t>(micro.rows),
                                .position = micro.position,
                                .epoch_seed = derive_seed(options.seed, options.stream, {options.id, epoch})});
+    if (spare) data->make_empty(batch);
     for (auto& [name, values] : batch) {
-      if (spare && values.dim() > 0) values = values.narrow(0, 0, 0);
       if (copies && values.is_cpu()) values = values.pin_memory();
     }
     return batch;
@@ -195,7 +195,7 @@ const std::string& Loader::fingerprint() const {
   return *fingerprint_;
 }
 
-// Those of one round of micro-batches, if batch norm is synced; otherwise 0.
+// Those of one round of micro-batches, if forward communicates; otherwise 0.
 int64_t Loader::samples_that_meet() const {
   return world_.forward_communicates() ? std::min(global_batch_, batch_size_ * world_.size()) : 0;
 }
@@ -205,10 +205,10 @@ void Loader::keep_samples_together(const StateReader& state) {
   const int64_t saved = state.has("samples that meet") ? state.integer("samples that meet") : 0;
   if (saved == 0 || samples_that_meet() == 0 || saved == samples_that_meet()) return;
   if (options_.batch_size || (saved != global_batch_ && saved % world_.size() != 0)) {
-    throw InputError("cannot resume from ", quote(state.path().string()), ": its synced batch norm covered ",
-                     counted(saved, "sample"), ", and on ", counted(world_.size(), "rank"), " it would cover ",
-                     samples_that_meet(), ". Drop ", option("batch-size"), " and use a rank count that divides ", saved,
-                     ".");
+    throw InputError("cannot resume from ", quote(state.path().string()),
+                     ": its synced batch norm or all_gather covered ", counted(saved, "sample"), ", and on ",
+                     counted(world_.size(), "rank"), " it would cover ", samples_that_meet(), ". Drop ",
+                     option("batch-size"), " and use a rank count that divides ", saved, ".");
   }
   batch_size_ = at::ceil_div<int64_t>(saved, world_.size());
 }

@@ -3,6 +3,7 @@
 #include <lockstep/io/features/field_choice.h>
 #include <lockstep/io/features/sequences.h>
 #include <lockstep/io/preparation/contents.h>
+#include <lockstep/io/preparation/graphs.h>
 #include <lockstep/runtime/memory.h>
 #include <lockstep/runtime/option_names.h>
 
@@ -11,24 +12,26 @@ namespace lockstep::detail {
 Contents::Contents(const DataFile& file, const DataOptions& options, Purpose purpose, const Preprocessing& learnt,
                    Surveyor& surveyor)
     : file_(file), options_(options), purpose_(purpose) {
+  const bool are_graphs = options.needs.form == ModelNeeds::Form::graphs;
   InputSource source{.file = file,
-                     .fields = input_fields(file, learnt),
+                     .fields = are_graphs ? Names() : input_fields(file, learnt),
                      .options = options,
                      .purpose = purpose,
                      .surveyor = surveyor,
                      .likely_training_rows = std::bind_front(&Contents::likely_training_rows, this)};
-  inputs_ = read_inputs(source, learnt);
+  inputs_ = are_graphs ? graph_inputs(source) : read_inputs(source, learnt);
   constexpr double bookkeeping_bytes =
       48;  // For each row: its hash, and its place in the file, its split and the epoch.
   require_memory(bookkeeping_bytes * static_cast<double>(inputs_->rows()),
                  concat("the ", counted(inputs_->rows(), "row"), " of ", file.name()), "Use fewer.");
+  if (learnt.window > 0) timeline_.emplace(file, inputs_->rows(), learnt);
   MissingValues missing_values(file, inputs_->rows(), options);
   if (purpose != Purpose::predict) {
     const Names input_names = std::exchange(source.fields, label_fields(file, learnt, options));
-    if (std::ranges::find_first_of(source.fields, input_names) != source.fields.end()) {
+    if (!timeline_ && std::ranges::find_first_of(source.fields, input_names) != source.fields.end()) {
       throw InputError(file.name(), " lacks the label ", quote(learnt.label), ". Add it, or use `train predict`.");
     }
-    targets_ = read_targets(source, *inputs_, learnt);
+    targets_ = are_graphs ? graph_targets(source, *inputs_) : read_targets(source, *inputs_, learnt);
   }
   if (targets_) require_rows(targets_->rows(), "label");
   inputs_->find_missing(missing_values);
@@ -38,8 +41,13 @@ Contents::Contents(const DataFile& file, const DataOptions& options, Purpose pur
   usable_ = missing_values.usable_rows();
 }
 
+SplitRows Contents::divide(Rows rows) const {
+  return timeline_ ? timeline_->hold_out(rows, options_.hold_out)
+                   : detail::hold_out(std::move(rows), options_.hold_out, file_);
+}
+
 RowSpan Contents::likely_training_rows(int64_t rows) try {
-  if (!of_all_rows_) of_all_rows_ = detail::hold_out(first_rows(rows), options_.hold_out, file_);
+  if (!of_all_rows_) of_all_rows_ = divide(first_rows(rows));
   return of_all_rows_->train;
 } catch (const InputError&) {  // It comes again, after those of the rows themselves.
   return {};
@@ -47,8 +55,7 @@ RowSpan Contents::likely_training_rows(int64_t rows) try {
 
 SplitRows Contents::hold_out() {
   std::optional<SplitRows> known = std::exchange(of_all_rows_, std::nullopt);
-  return known && std::ssize(usable_) == inputs_->rows() ? std::move(*known)
-                                                         : detail::hold_out(usable_, options_.hold_out, file_);
+  return known && std::ssize(usable_) == inputs_->rows() ? std::move(*known) : divide(usable_);
 }
 
 void Contents::learn(RowSpan training_rows, Preprocessing& learnt) const {
@@ -75,12 +82,17 @@ Split Contents::split(const Rows& rows, const Preprocessing& learnt) {
       feed.length = made.feeds.front().length;
     } else if (feed.column.is_sequences() && learnt.revision > 0) {
       const bool has_pad_token = options_.pad_token && feed.column.values->holds_integers();
-      if (has_pad_token) feed.padding = *options_.pad_token;
+      if (has_pad_token) feed.padding = static_cast<double>(*options_.pad_token);
       if (!has_pad_token && !has_own_mask(feed.name))
         refuse_padding(file_, *file_.find(feed.name.substr(6)), feed.column, rows);
     }
     made.feeds.push_back(std::move(feed));
   }
+  if (!timeline_) return made;
+  if (std::ranges::any_of(made.feeds, [](const Feed& feed) { return feed.column.is_sequences(); }))
+    throw InputError(file_.name(), ": ", option("window"), " needs numbers or categories in each row. Name those with ",
+                     option("input"), ".");
+  timeline_->lay_windows(made, usable_, targets_ != nullptr);
   return made;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/io/features/targets.h>
-#include <lockstep/io/preparation/hold_out.h>
+#include <lockstep/io/preparation/series.h>
 
 namespace lockstep::detail {
 
@@ -22,6 +22,7 @@ class Contents {
   Split split(const Rows& rows, const Preprocessing& learnt);
 
  private:
+  SplitRows divide(Rows rows) const;
   RowSpan likely_training_rows(int64_t rows);
   bool has_own_mask(const std::string& input) const;
   void require_rows(int64_t count, const std::string& noun) const;
@@ -32,6 +33,7 @@ class Contents {
   Purpose purpose_;
   std::unique_ptr<Inputs> inputs_;
   std::unique_ptr<Targets> targets_;
+  std::optional<Timeline> timeline_;
   std::vector<Feed> more_inputs_;
   Rows usable_;
   std::optional<SplitRows> of_all_rows_;

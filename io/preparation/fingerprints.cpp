@@ -7,7 +7,7 @@ namespace {
 
 // Of each row's inputs and targets.
 std::vector<uint64_t> row_hashes(const Split& split, Surveyor& surveyor) {
-  const RowSpan rows = values_of<int64_t>(split.rows);
+  const RowSpan rows = values_of<int64_t>(split.windows.length > 0 ? split.windows.order : split.rows);
   std::vector<uint64_t> hashes(rows.size());
   for (const Feed& feed : split.feeds) {
     const std::span<const uint64_t> of_file = surveyor.hashes(feed.cut_from.values ? feed.cut_from : feed.column);
@@ -29,6 +29,7 @@ void take_fingerprints(Plan& plan, Surveyor& surveyor, bool counts_overlap) {
     std::vector<uint64_t> hashes = row_hashes(*split, surveyor);
     Checksum checksum;
     checksum.add(hashes.data(), hashes.size() * sizeof(uint64_t));
+    if (split->windows.length > 0) checksum.add(split->rows.const_data_ptr(), split->rows.nbytes());
     split->fingerprint = fingerprint_prefix + checksum.hex();
     if (!counts_overlap || (!plan.valid.has_rows() && !plan.test.has_rows())) continue;
     std::ranges::sort(hashes);

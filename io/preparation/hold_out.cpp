@@ -51,6 +51,17 @@ Rows take_evenly(Rows& units, double fraction) {
   return taken;
 }
 
+Rows take_fold(Rows& units, const HoldOut& how) {
+  Rows taken;
+  Rows rest;
+  for (int64_t i = 0; i < std::ssize(units); ++i) {
+    const int64_t part = how.method == HoldOut::Method::every_nth ? i % how.folds : i * how.folds / std::ssize(units);
+    (part + 1 == how.fold ? taken : rest).push_back(units[static_cast<size_t>(i)]);
+  }
+  units = std::move(rest);
+  return taken;
+}
+
 SplitRows split_units(Rows units, const HoldOut& how) {
   const auto total = static_cast<double>(units.size());
   SplitRows split;
@@ -63,6 +74,7 @@ SplitRows split_units(Rows units, const HoldOut& how) {
     split.test = take_last(units, total * how.test_fraction);
     split.valid = take_last(units, total * how.valid_fraction);
   }
+  if (how.folds > 0) split.valid = take_fold(units, how);
   split.train = std::move(units);
   for (Rows* part : {&split.train, &split.valid, &split.test}) std::ranges::sort(*part);
   return split;
@@ -93,18 +105,18 @@ SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
     throw InputError(option("valid-fraction"), " and ", option("test-fraction"),
                      " must not be negative, and must add up to less than 1.");
   }
-  if (how.valid_fraction == 0 && how.test_fraction == 0) return {.train = std::move(rows)};
+  if (how.valid_fraction == 0 && how.test_fraction == 0 && how.folds == 0) return {.train = std::move(rows)};
   const bool by_group = how.method == HoldOut::Method::group;
   const int64_t total = std::ssize(rows);
   SplitRows split = by_group ? split_groups(rows, how, file) : split_units(std::move(rows), how);
   const auto require_rows = [&](const Rows& part, bool wanted, const char* purpose) {
     if (!wanted || !part.empty()) return;
     throw InputError(file.name(), ": of its ", counted(total, "row"), by_group ? ", held out in whole groups," : "",
-                     " none is left for ", purpose, ". Change ", option("valid-fraction"), " or ",
-                     option("test-fraction"), ".");
+                     " none is left for ", purpose, ". Change ", option(how.folds > 0 ? "fold" : "valid-fraction"),
+                     " or ", option("test-fraction"), ".");
   };
   require_rows(split.train, true, "training");
-  require_rows(split.valid, how.valid_fraction > 0, "validation");
+  require_rows(split.valid, how.valid_fraction > 0 || how.folds > 0, "validation");
   require_rows(split.test, how.test_fraction > 0, "testing");
   return split;
 }

@@ -51,11 +51,10 @@ Unlabelled load_unlabelled(World& world, const DataOptions& options) {
     throw Error("load_unlabelled needs a test file, and a trained model's preprocessing");
   }
   detail::Plan plan = plan_for_node(world, options, detail::plan_prediction);
-  const at::Tensor rows = plan.test.rows;
   Unlabelled data{
       .samples = detail::make_samples(std::move(plan.test), *options.preprocessing, workers_of(world, options)),
-      .rows = rows,
       .users = std::move(plan.users)};
+  data.rows = data.samples->file_rows();
   for (const detail::Names& column : plan.carried) data.carried[column.front()] = {column.begin() + 1, column.end()};
   return data;
 }

@@ -7,7 +7,7 @@
 namespace lockstep::detail {
 namespace {
 
-void validate(const ImageOptions& images) {
+void validate_images(const ImageOptions& images) {
   const auto require = [](bool holds, const char* name, const char* range) {
     if (!holds) throw InputError(option(name), " must be ", range, ".");
   };
@@ -19,6 +19,34 @@ void validate(const ImageOptions& images) {
   if (mean.empty() && deviation.empty()) return;
   require(mean.size() == 3, "image-mean", "three numbers, for red, green and blue");
   require(deviation.size() == 3 && std::ranges::min(deviation) > 0, "image-deviation", "three numbers above 0");
+}
+
+void validate_series(const DataOptions& options) {
+  const SeriesOptions& series = options.series;
+  constexpr int64_t longest = int64_t{1} << 24;
+  const auto in_range = [](const std::optional<int64_t>& rows) {
+    return rows.value_or(1) >= 1 && rows.value_or(1) <= longest;
+  };
+  if (!in_range(series.window) || !in_range(series.horizon))
+    throw InputError(option("window"), " and ", option("horizon"), " must be from 1 to ", with_commas(longest), ".");
+  if (!series.window) return;
+  const bool has_classes = options.target == Target::classes && series.horizon.value_or(1) == 1;
+  if ((options.target != Target::values && !has_classes) || options.needs.form == ModelNeeds::Form::graphs ||
+      options.needs.form == ModelNeeds::Form::token_ids) {
+    throw InputError(option("window"), " gives a model rows of numbers, for ", option("task", "regress"),
+                     ", or for the class of the one next row. Change the task, the horizon or the model.");
+  }
+  if (options.max_length || !options.tokens.empty() || options.normalize == Normalize::per_sample) {
+    throw InputError(option("window"), " takes no ", option("max-length"), ", ", option("tokens"), " or ",
+                     option("normalize", "per-sample"), ". Drop that.");
+  }
+  const HoldOut& how = options.hold_out;
+  const bool holds_out = how.valid_fraction > 0 || how.test_fraction > 0 || how.folds > 0;
+  if (holds_out && how.method != HoldOut::Method::group && (how.method != HoldOut::Method::tail || how.folds > 0)) {
+    throw InputError("a series would be trained on the future of its held-out rows. Hold out the latest with ",
+                     option("split", "tail"), " and no ", option("fold"), ", or whole series with ",
+                     option("split", "group:FIELD"), ".");
+  }
 }
 
 }  // namespace
@@ -38,7 +66,14 @@ void validate(const DataOptions& options) {
   if (options.missing == Missing::fill && options.target == Target::inputs)
     throw InputError("an autoencoder would learn what ", option("missing", "fill"), " makes up. Use ",
                      option("missing", "drop"), ".");
-  validate(options.images);
+  const HoldOut& how = options.hold_out;
+  if ((how.fold != 0 || how.folds != 0) &&
+      (how.folds < 2 || how.folds > 1'000'000 || how.fold < 1 || how.fold > how.folds))
+    throw InputError(option("fold"), " must be as in 2/5: the part from 1, and then a count of 2 or more.");
+  if (how.folds > 0 && (how.valid_fraction > 0 || !options.valid.files.empty()))
+    throw InputError(option("fold"), " chooses the validation rows. Drop ", option("valid"), " and its fraction.");
+  validate_images(options.images);
+  validate_series(options);
 }
 
 // What was learnt wins, so an option that asks for something else must not pass in silence.
@@ -61,6 +96,13 @@ Preprocessing inherit(DataOptions& options) {
   if (learnt.fills_gaps && options.missing == Missing::zero)
     require_same(std::string("zero"), "fill", option("missing"));
   if (learnt.fills_gaps && options.missing == Missing::refuse) options.missing = Missing::fill;
+  require_same(options.series.window.value_or(learnt.window), learnt.window, option("window"));
+  require_same(options.series.horizon.value_or(learnt.horizon), learnt.horizon, option("horizon"));
+  if (learnt.window > 0) {
+    options.series.window = learnt.window;
+    options.series.horizon = learnt.horizon;
+    validate_series(options);
+  }
   const ImageOptions& images = options.images;
   require_same(images.size.value_or(learnt.image.size), learnt.image.size, option("image-size"));
   require_same(images.crop.value_or(learnt.image.crop), learnt.image.crop, option("image-crop"));
@@ -88,6 +130,11 @@ void refuse_idle_options(const DataOptions& options, const Preprocessing& learnt
     throw InputError(
         option("augment"), ", ", option("workers"), ", ", option("image-size"),
         " and the other options of images are for JPEG and PNG files, and these inputs are none. Drop them.");
+  }
+  if (learnt.window == 0 &&
+      (options.series.horizon || !options.series.series.empty() || !options.series.time.empty())) {
+    throw InputError(option("horizon"), ", ", option("series"), " and ", option("time"), " need ", option("window"),
+                     ". Add it, or drop them.");
   }
   if (!options.categorical.empty() && learnt.categories.empty())
     throw InputError(option("categorical"), " has no effect on this task. Drop it.");

@@ -55,10 +55,23 @@ struct HeldOutFiles {
   }
 };
 
+// A series is prepared row by row, whatever the model makes of its windows.
+Preprocessing inherit_for_rows(DataOptions& options) {
+  validate(options);
+  Preprocessing learnt = for_rows(inherit(options));
+  if (!options.series.window) return learnt;
+  options.needs.form = ModelNeeds::Form::numbers;
+  options.needs.embeds_categories = options.needs.keeps_target_shape = options.needs.has_free_sizes = false;
+  if (options.starting_from) options.starting_from = for_rows(*options.starting_from);
+  return learnt;
+}
+
 std::vector<int64_t> count_classes(const Split& split, int64_t classes) {
   std::vector<int64_t> counts(static_cast<size_t>(classes));
   const Column& labels = std::ranges::find(split.feeds, "y", &Feed::name)->column;
-  labels.for_each_block(values_of<int64_t>(split.rows), [&](RowSpan /*rows*/, const at::Tensor& block) {
+  const Windows& windows = split.windows;
+  const at::Tensor rows = windows.length > 0 ? windows.order.index_select(0, split.rows + windows.length) : split.rows;
+  labels.for_each_block(values_of<int64_t>(rows), [&](RowSpan /*rows*/, const at::Tensor& block) {
     const at::Tensor wide = block.to(at::kLong);
     for (const int64_t label : values_of<int64_t>(wide)) {
       if (label >= 0 && label < classes) ++counts[static_cast<size_t>(label)];
@@ -72,8 +85,11 @@ std::vector<Names> carried_columns(const DataFile& file, const DataOptions& opti
   for (const std::string& name : options.ignored) {
     if (const std::optional<std::string> field = file.find(name)) fields.push_back(*field);
   }
-  const std::string input = input_fields(file, learnt).front();
-  if (learnt.image.size > 0 && file.kind(input) == FieldKind::text) fields.push_back(input);
+  for (const std::string& name : {learnt.series, learnt.time}) {
+    if (!name.empty()) fields.push_back(file.find(name).value());
+  }
+  const std::string image = learnt.image.size > 0 ? input_fields(file, learnt).front() : "";
+  if (!image.empty() && file.kind(image) == FieldKind::text) fields.push_back(image);
   std::vector<Names> columns;
   for (const std::string& field : fields) {
     Names& column = columns.emplace_back(file.as_written(field));
@@ -104,11 +120,11 @@ OpenOptions open_options(const DataOptions& options, Purpose purpose) {
 }
 
 Plan plan_training(DataOptions options, Surveyor& surveyor) {
-  validate(options);
-  Preprocessing learnt = inherit(options);
+  Preprocessing learnt = inherit_for_rows(options);
   const Purpose purpose = options.preprocessing ? Purpose::evaluate : Purpose::learn;
   Opener opener(options, purpose);
   const DataFilePointer file = opener.open(options.train);
+  if (purpose == Purpose::learn && options.series.window) choose_series_fields(*file, options, learnt);
   if (purpose == Purpose::learn) choose_fields(*file, options, learnt);
 
   Plan plan;
@@ -116,7 +132,8 @@ Plan plan_training(DataOptions options, Surveyor& surveyor) {
     plan = plan_histories(*file, options, purpose, learnt);
   } else {
     Contents contents(*file, options, purpose, learnt, surveyor);
-    if (contents.usable_rows().size() == 1 && file->is(Format::json, input_fields(*file, learnt).front())) {
+    if (contents.usable_rows().size() == 1 && !learnt.inputs.empty() &&
+        file->is(Format::json, input_fields(*file, learnt).front())) {
       throw InputError(file->name(),
                        " has only one row. Write an object for each row, as with orient='records' in pandas.");
     }
@@ -134,7 +151,7 @@ Plan plan_training(DataOptions options, Surveyor& surveyor) {
     plan.train.augmentation = {.crop = options.images.random_crop, .flip = options.images.random_flip};
     if (options.count_classes) plan.class_counts = count_classes(plan.train, learnt.outputs);
   }
-  take_fingerprints(plan, surveyor, options.target != Target::next_item);
+  take_fingerprints(plan, surveyor, options.target != Target::next_item && learnt.window == 0);
   opener.refuse_unused_options();
   refuse_idle_options(options, learnt);
   if (const auto longest = options.needs.longest; longest && learnt.max_length > *longest) {
@@ -142,13 +159,12 @@ Plan plan_training(DataOptions options, Surveyor& surveyor) {
                      ", and the model was exported for at most ", *longest, ". Pass ", option("max-length"), " ",
                      *longest, ", or export it for longer ones.");
   }
-  plan.preprocessing = learnt.to_text();
+  plan.preprocessing = for_windows(learnt).to_text();
   return plan;
 }
 
 Plan plan_prediction(DataOptions options, Surveyor& surveyor) {
-  validate(options);
-  Preprocessing learnt = inherit(options);
+  Preprocessing learnt = inherit_for_rows(options);
   Opener opener(options, Purpose::predict);
   const DataFilePointer file = opener.open(options.test);
   opener.refuse_unused_options();
@@ -160,8 +176,7 @@ Plan plan_prediction(DataOptions options, Surveyor& surveyor) {
   if (options.target == Target::next_item) return plan_histories(*file, options, Purpose::predict, learnt);
   Contents contents(*file, options, Purpose::predict, learnt, surveyor);
   // An exported model's lengths are not those of its training data.
-  if (options.needs.has_own_tokens && options.needs.form != ModelNeeds::Form::numbers && !options.max_length &&
-      learnt.revision > 0) {
+  if (options.needs.has_own_tokens && learnt.max_length > 0 && !options.max_length && learnt.revision > 0) {
     contents.inputs().make_room(learnt);
     learnt.max_length = std::min(learnt.max_length, options.needs.longest.value_or(learnt.max_length));
   }

@@ -57,12 +57,13 @@ ModelShape ModelShape::of(const Preprocessing& learnt, Target target) {
           .vocabulary = learnt.vocabulary_size,
           .target = target,
           .target_scaling = learnt.target_scaling,
-          .embedded = std::move(embedded)};
+          .embedded = std::move(embedded),
+          .targets_each_element = learnt.targets_each_element};
 }
 
 bool ModelShape::scores_each_token() const {
   return target == Target::tags || target == Target::next_token || target == Target::next_item ||
-         target == Target::target_tokens;
+         target == Target::target_tokens || targets_each_element;
 }
 
 ModelNeeds needs_of_model(const std::string& name, Target target) {
@@ -107,6 +108,7 @@ Model make_model(const std::string& name, ModelOptions& options, const ModelShap
   needs_of_model(name, shape.target);
   Model model = maker_of(name)(options, shape);
   options.refuse_unknown(name);
+  model.scores_each_step = shape.targets_each_element;
   if (!shape.target_scaling.mean.empty()) give_scores_in_file_units(model, shape);
   return model;
 }

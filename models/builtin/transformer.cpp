@@ -144,7 +144,7 @@ class Transformer final : public nn::Module {
  public:
   Transformer(ModelOptions& options, const ModelShape& shape)
       : scores_each_token_(shape.scores_each_token()),
-        predicts_next_(scores_each_token_ && shape.target != Target::tags),
+        predicts_next_(scores_each_token_ && shape.target != Target::tags && shape.target != Target::values),
         settings_(options, predicts_next_, shape.leave_weights_unread) {
     const int64_t width = settings_.width;
     const bool tied = predicts_next_ && options.flag("tie", true);

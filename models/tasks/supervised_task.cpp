@@ -1,6 +1,7 @@
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/mse_loss.h>
+#include <ATen/ops/pad_sequence.h>
 
 #include <lockstep/io/dataset.h>
 #include <lockstep/models/supervised_task.h>
@@ -50,6 +51,11 @@ ModelRequest request_for(const MicroBatch& micro) {
   request.on_host = micro.on_host;
   request.sample_seeds = micro.sample_seeds();
   return request;
+}
+
+at::Tensor by_graph(const at::Tensor& values, const at::Tensor& node_counts, double padding) {
+  const at::IntArrayRef counts(node_counts.const_data_ptr<int64_t>(), static_cast<size_t>(node_counts.numel()));
+  return at::pad_sequence(values.split_with_sizes(counts), /*batch_first=*/true, padding);
 }
 
 SupervisedTask::SupervisedTask(Model model, Objective objective)
@@ -114,11 +120,24 @@ Evaluation SupervisedTask::evaluation_of(const ModelOutput& output, const MicroB
     found.predictions = found.predictions.slice(1, 0, -1);
     found.labels = found.labels.slice(1, 1);
   }
+  if (model_.scores_each_node && found.predictions.defined()) {
+    const at::Tensor& counts = micro.on_host.at("x");
+    const at::Tensor& labels = found.labels;
+    found.predictions = by_graph(found.predictions, counts);
+    if (labels.defined()) {
+      found.labels = labels.is_floating_point() ? by_graph(labels.view({labels.size(0), -1}), counts, NAN)
+                                                : by_graph(labels, counts);
+    }
+  }
   return found;
 }
 
 at::Tensor SupervisedTask::prediction_step(const MicroBatch& micro) {
-  return model_.forward(request_for(micro)).scores;
+  const at::Tensor scores = model_.forward(request_for(micro)).scores;
+  if (model_.scores_each_node) return by_graph(scores, micro.on_host.at("x"));
+  if (!model_.scores_each_step) return scores;
+  return scores.reshape({scores.size(0), scores.size(1), -1})
+      .masked_fill(micro["mask"].logical_not().unsqueeze(2), ignored_label);
 }
 
 }  // namespace lockstep

@@ -17,6 +17,8 @@ from torch.utils._pytree import tree_leaves
 
 from lockstep.example import Example
 from lockstep.model_state import LARGE, ModelState
+from lockstep.tracing.gathering import gathered_in, gathering_by
+from lockstep.tracing.graphs import GraphExample
 
 LARGEST_SIZE_TRIED = 256
 
@@ -72,13 +74,19 @@ def gradients_of(outputs: list[Tensor], parameters: dict[str, Tensor]) -> dict[s
 def outcome_of(forward: Callable[[], Any], parameters: dict[str, Tensor], state: ModelState) -> Outcome:
     with state.preserved() as undone:
         outputs = [value for value in tree_leaves(forward()) if isinstance(value, Tensor)]
-        gradients = gradients_of(outputs, parameters)
+        gradients = gradients_of(outputs, parameters) if state.model.training else {}
         outputs = [value.detach().clone() for value in outputs]
     return Outcome(outputs, gradients, undone)
 
 
 def run_eagerly(state: ModelState, example: Example) -> Outcome:
     return outcome_of(lambda: state.model(**example.resized().arguments), dict(state.model.named_parameters()), state)
+
+
+def run_forward(state: ModelState, example: Example) -> None:
+    """With gradients on, as the model may take derivatives."""
+    with state.preserved():
+        state.model(**example.resized().arguments)
 
 
 def run_graph(program: ExportedProgram, state: ModelState, example: Example) -> Outcome:
@@ -95,6 +103,8 @@ def run_graph(program: ExportedProgram, state: ModelState, example: Example) -> 
 
 
 def differs(actual: Tensor, expected: Tensor, scale: float = 0) -> bool:
+    if actual.is_complex() and expected.is_complex():
+        return differs(torch.view_as_real(actual.resolve_conj()), torch.view_as_real(expected.resolve_conj()), scale)
     if actual.shape != expected.shape or not expected.is_floating_point() or not expected.numel():
         return not torch.equal(actual, expected)
     tolerance = max(1e-4, 4 * torch.finfo(expected.dtype).eps)
@@ -141,10 +151,9 @@ def python_state(model: nn.Module) -> dict[str, object]:
 
 def refuse_python_state(state: ModelState, example: Example) -> None:
     """A cache changes in the first call alone, and a counter in each."""
-    with torch.no_grad():
-        run_eagerly(state, example)
-        before = python_state(state.model)
-        run_eagerly(state, example)
+    run_forward(state, example)
+    before = python_state(state.model)
+    run_forward(state, example)
     for name, value in python_state(state.model).items():
         if repr(value) != repr(before.get(name)):
             raise ExportError(
@@ -192,11 +201,47 @@ def sizes_with_other_guards(program: ExportedProgram, example: Example, longest:
             yield example.resized(*sizes)
 
 
+def other_grids(program: ExportedProgram, example: Example) -> Iterator[Example]:
+    """Larger by one, which changes what is even, and twice as large; in all free sizes at once, and in each."""
+    free: dict[object, list[tuple[str, int]]] = {}
+    for node in program.graph.find_nodes(op="placeholder") if example.has_free_sizes else []:
+        for dimension, size in enumerate(node.meta["val"].shape if node.name in example.tensors else []):
+            if dimension and not isinstance(size, int):
+                free.setdefault(str(size), []).append((node.name, dimension))
+    for places in [[each for alike in free.values() for each in alike], *free.values()] if free else []:
+        sizes = {(name, dimension): example.arguments[name].shape[dimension] for name, dimension in places}
+        yield example.with_sizes({place: size + 1 for place, size in sizes.items()})
+        yield example.with_sizes({place: 2 * size for place, size in sizes.items()})
+
+
+def refuse_loss_that_ranks_would_change(state: ModelState, example: Example) -> None:
+    """Two ranks' losses, each on its part of a batch and with all rows gathered, must average to the whole's."""
+    whole = example.resized(5)
+    gathered = gathered_in(lambda: run_forward(state, whole))
+    if any(each.shape[:1] != (whole.batch,) for each in gathered):
+        raise ExportError("lockstep.all_gather needs a tensor with a row for each sample. Pool it first.")
+
+    def loss_of(begin: int, end: int) -> Tensor:
+        remaining = iter(gathered)
+        with gathering_by(lambda _: next(remaining)):
+            outputs = run_eagerly(state, whole.part(begin, end)).outputs
+        return torch.tensor([each.item() for each in outputs if each.dim() == 0][:1])
+
+    if gathered and differs(0.4 * loss_of(0, 2) + 0.6 * loss_of(2, 5), loss_of(0, 5)):
+        raise ExportError(
+            "on several ranks the model's loss would not be that of the whole batch. Gather all that the loss "
+            "compares, as in all_gather(a) @ all_gather(b).T, and number the rows by that result's size."
+        )
+
+
 def sizes_to_try(program: ExportedProgram, example: Example, longest: int | None) -> Iterator[Example]:
     """Batch 1, other sizes than the example's, and those for which an assumption of export does not hold."""
     length = example.length
     yield example.resized(example.batch + 1, length and max(2, length - 1))
     yield example.resized(1, length and min(length + 3, longest or length + 3))
+    if isinstance(example, GraphExample):
+        return
+    yield from other_grids(program, example)
     spans = program.range_constraints.values()
     bounds = {int(bound) for span in spans for bound in (span.lower, span.upper) if 2 < bound < LARGEST_SIZE_TRIED}
     for size in sorted({bound + step for bound in bounds if bound != longest for step in (-1, 0, 1)}):
@@ -216,6 +261,6 @@ def check(program: ExportedProgram, state: ModelState, example: Example, longest
     for other in sizes_to_try(program, example, longest):
         try:
             expected = run_eagerly(state, other)
-        except (ValueError, RuntimeError, IndexError):
+        except (ValueError, RuntimeError, IndexError, AssertionError):
             continue  # The model itself does not take this size, as batch norm does not take one sample.
         compare(program, state, other, expected)

@@ -21,6 +21,8 @@ class Example:
     sequences: frozenset[str]
     #: A decoder's tensors, which have another length.
     targets: frozenset[str] = frozenset()
+    #: Every size of every tensor may change, if the model allows it.
+    has_free_sizes: bool = False
 
     @staticmethod
     def of(model: nn.Module, given: Any, dynamic_length: bool | None) -> "Example":  # noqa: ANN401
@@ -55,6 +57,22 @@ class Example:
     def length(self) -> int | None:
         return next((self.arguments[name].shape[1] for name in self.sequences), None)
 
+    def free_dimensions(self, name: str) -> list[int]:
+        if self.has_free_sizes:
+            return [index for index, size in enumerate(self.arguments[name].shape) if size > 1]
+        return [0, 1] if name in self.sequences | self.targets else [0]
+
+    def part(self, begin: int, end: int) -> "Example":
+        return replace(self, arguments=self.arguments | {name: each[begin:end] for name, each in self.tensors.items()})
+
+    def with_sizes(self, sizes: Mapping[tuple[str, int], int]) -> "Example":
+        """Repeats or cuts each named tensor along a dimension."""
+        arguments = dict(self.arguments)
+        for (name, dimension), size in sizes.items():
+            value = arguments[name]
+            arguments[name] = value.index_select(dimension, torch.arange(size) % value.shape[dimension])
+        return replace(self, arguments=arguments)
+
     def widened(self) -> "Example":
         wide = {name: value.float() for name, value in self.tensors.items() if is_narrow(value)}
         return replace(self, arguments=self.arguments | wide)
@@ -75,4 +93,6 @@ class Example:
         return replace(self, arguments=arguments)
 
     def describe(self) -> str:
+        if self.has_free_sizes:
+            return f"the shape {list(next(iter(self.tensors.values())).shape)}"
         return f"batch size {self.batch}" + (f" and length {self.length}" if self.length else "")

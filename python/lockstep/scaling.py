@@ -25,7 +25,7 @@ def scaling_of(metadata: Mapping[str, Any]) -> dict[str, Tensor]:
     if entries and learnt.get("categories"):
         widths = (1 if each["embedded"] else len(each["names"]) for each in learnt["categories"])
         entries["categories"] = torch.tensor(sum(widths))
-    if entries and learnt.get("max_length"):
+    if entries and (learnt.get("max_length") or learnt.get("window")):
         entries["sequences"] = torch.tensor(True)
     return {PREFIX + name: values for name, values in entries.items()}
 
@@ -45,7 +45,7 @@ class Scaled(nn.Module):
         values = x[..., :width].double()
         values, beside = values.log1p() if "log1p" in self.scaling else values, [x[..., width:].double()]
         if "fill" in self.scaling:
-            beside.insert(0, (~values.isfinite())[:, self.scaling["marked"]].double())
+            beside.insert(0, (~values.isfinite())[..., self.scaling["marked"]].double())
             values = values.where(values.isfinite(), self.scaling["fill"].to(x.device))
         if "per_sample" in self.scaling:
             deviation, mean = torch.std_mean(values, -1, correction=0, keepdim=True)
@@ -57,7 +57,7 @@ class Scaled(nn.Module):
         output = self.model(values.to(next(self.model.parameters()).dtype), *args, **kwargs)
         if "target_mean" not in self.scaling:
             return output
-        runs, mean, deviation = self.runs("target", output.double())
+        runs, mean, deviation = self.runs("target", output.double().view(-1, len(self.scaling["target_mean"])))
         return (runs * deviation + mean).view(output.shape)
 
     def runs(self, side: str, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -44,7 +44,8 @@ def digest_of(tensors: Mapping[str, Tensor]) -> str:
     digest = xxhash.xxh3_64()
     for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(bytes_of(tensors[name].float().cpu()))
+        values = tensors[name]
+        digest.update(bytes_of((torch.view_as_real(values) if values.is_complex() else values).float().cpu()))
     return digest.hexdigest()
 
 
@@ -61,7 +62,13 @@ def load(source: PathLike, which: str | None = None) -> dict[str, Tensor]:
     if not path.is_file():
         return read_checkpoint(path, which or "last")
     weights = {name: values for file in files_of(path) for name, values in load_file(file).items()}
-    return weights | scaling_of(metadata_of(path))
+    return as_in_model(weights, metadata_of(path))
+
+
+def as_in_model(weights: dict[str, Tensor], metadata: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Files have a complex weight as pairs of real numbers."""
+    pairs = weights.keys() & metadata.get("lockstep.complex", "").split("\n")
+    return weights | {name: torch.view_as_complex(weights[name]) for name in pairs} | scaling_of(metadata)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -144,7 +151,7 @@ def read_checkpoint(checkpoint: Path, which: str) -> dict[str, Tensor]:
     # The best model has no copy of frozen weights.
     if any(name.startswith("model/") and name.removeprefix("model/") not in weights for name in manifest["tensors"]):
         weights = read_part(checkpoint, manifest, "model/") | weights
-    return weights | scaling_of(metadata_of(checkpoint))
+    return as_in_model(weights, metadata_of(checkpoint))
 
 
 def convert_weights(source: PathLike, target: PathLike) -> None:
@@ -159,6 +166,7 @@ def convert_weights(source: PathLike, target: PathLike) -> None:
     for prefix in ("module.", "_orig_mod.", "module."):
         if all(name.startswith(prefix) for name in saved):
             saved = {name.removeprefix(prefix): values for name, values in saved.items()}
+    saved = {name: torch.view_as_real(each) if each.is_complex() else each for name, each in saved.items()}
     with replacing(target) as partial:
         save_file(
             {name: each.detach().clone(memory_format=torch.contiguous_format) for name, each in saved.items()}, partial

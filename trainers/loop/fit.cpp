@@ -55,6 +55,7 @@ Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& val
   syncs_unasked_ = !options_.sync_batch_norm && options_.loader.global_batch && !options_.loader.batch_size &&
                    trainer.task.has_batch_norm();
   if (options_.sync_batch_norm || syncs_unasked_) sync_batch_norm_.emplace(world_);
+  if (trainer.task.gathers_rows()) row_gathering_.emplace(world_);
   if (options_.optimizers.empty()) add_optimizer("", trainer.weights, options_.optimizer);
   for (const auto& [module, own_options] : options_.optimizers) {
     Weights weights;
@@ -158,7 +159,7 @@ Settings Fit::settings_to_record() const {
   settings["batch-size"] = std::to_string(loader_.batch_size());
   settings["global-batch"] = std::to_string(loader_.global_batch());
   const int64_t round = loader_.batch_size() * world_.size();
-  if (sync_batch_norm_ && round >= loader_.global_batch()) {
+  if ((sync_batch_norm_ || row_gathering_) && round >= loader_.global_batch()) {
     settings.erase("batch-size");
   } else if (sync_batch_norm_ && loader_.global_batch() % round == 0) {
     settings.erase("global-batch");
@@ -169,13 +170,19 @@ Settings Fit::settings_to_record() const {
 
 void Fit::begin() {
   if (sync_batch_norm_ && !resumed_from_) require_synced_update(options_.loader, world_.size());
+  if (row_gathering_ && loader_.batch_size() * world_.size() < loader_.global_batch()) {
+    throw InputError("the model's all_gather needs all ", loader_.global_batch(),
+                     " samples of an update at once, so it cannot ", "cover accumulation. Give ",
+                     option("global-batch"), " with neither ", option("batch-size"), " nor ", option("accumulate"),
+                     "; for less memory, use more ranks or ", option("activation-checkpointing"), ".");
+  }
   // Requests that an earlier run of this process left behind are not for this one.
   agree_flags(world_);
   for (const Flag stale : {Flag::stop, Flag::save, Flag::evaluate, Flag::save_failed}) World::flags().take(stale);
   if (stop_on_its_way_) World::flags().raise(Flag::stop);
   trainer_.step = last_update_.step;
   trainer_.epoch = last_update_.epoch;
-  trainer_.batch_size = loader_.batch_size();
+  trainer_.batch_size = row_gathering_ ? loader_.global_batch() : loader_.batch_size();
 
   Settings settings = settings_to_record();
   if (checkpointer_ != nullptr) {

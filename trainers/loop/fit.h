@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lockstep/runtime/deadline.h>
+#include <lockstep/trainers/all_gather.h>
 #include <lockstep/trainers/buffers/buffer_sync.h>
 #include <lockstep/trainers/loop/early_stopping.h>
 #include <lockstep/trainers/loop/trainer_state.h>
@@ -62,6 +63,7 @@ class Fit final : public Stateful {
   std::optional<Deadline> deadline_;
   double unmeasured_save_seconds_ = 0;
   std::optional<SyncBatchNorm> sync_batch_norm_;
+  std::optional<RowGathering> row_gathering_;
   Loader loader_;
   Optimizers optimizers_;
   std::set<std::string> constant_weights_;

@@ -26,8 +26,10 @@ void evaluate_and_record(TrainerState& trainer, const DataPointer& data, const d
   if (request.repeat && !request.keep_predictions) return;
   if (!trainer.checkpointer) trainer.lock_folder();
   reporter.carry_on();
-  const std::optional<detail::Evaluated> found = detail::evaluate(trainer, data, request);
+  std::optional<detail::Evaluated> found = detail::evaluate(trainer, data, request);
   if (!found) return;
+  if (const at::Tensor rows = data->file_rows(); rows.defined() && !found->predictions.empty())
+    found->predictions["rows"] = rows;
   if (!request.repeat) reporter.record(found->record);
   if (request.keep_predictions) reporter.write_predictions(found->record.split, found->predictions);
   if (request.stage == Stage::test) reporter.summary.test = found->record;

@@ -83,6 +83,7 @@ void require_shardable(const TrainerOptions& options, const Task& task) {
   refuse_if(!obstacle.empty(), concat("this model, as ", obstacle));
   refuse_if(!options.optimizers.empty(), "several optimizers");
   refuse_if(options.optimizer.torch_optimizer != nullptr, "a LibTorch optimizer");
+  refuse_if(task.gathers_rows(), "a model that calls all_gather");
   refuse_if(options.sync_batch_norm, option("sync-batch-norm"));
   refuse_if(task.has_batch_norm() && options.loader.global_batch && !options.loader.batch_size,
             concat("batch norm over the global batch, which ", option("global-batch"), " asks for without ",

@@ -74,7 +74,8 @@ SelectedParameters select_parameters(const Weights& weights, const OptimizerOpti
     const auto group = std::ranges::find_if(options.groups, named, &ParameterGroup::pattern);
     const ParameterGroup own = group != options.groups.end() ? *group : ParameterGroup{};
     parameter.lr = own.lr.value_or(options.lr);
-    parameter.weight_decay = own.weight_decay.value_or(parameter.tensor().dim() >= 2 ? options.weight_decay : 0);
+    const int64_t dimensions = parameter.tensor().dim() - (options.complex_pairs.contains(parameter.name()) ? 1 : 0);
+    parameter.weight_decay = own.weight_decay.value_or(dimensions >= 2 ? options.weight_decay : 0);
     const bool trained =
         std::ranges::any_of(parameter.leaves, [](const at::Tensor& leaf) { return leaf.requires_grad(); });
     (trained ? selected.trained : selected.frozen).push_back(std::move(parameter));

@@ -1,16 +1,19 @@
 // An archive is a zip file with one top folder. That holds models/model.json, and under data/ the weights and the
 // constants. The companion adds lockstep/, with the same layout for the graph of evaluation mode, less the weights;
 // and there the id that the model pads with, the names of its classes, and the id of the job that it was prepared for.
+// Further methods have that layout under lockstep/methods/NAME/, and a model of graphs has a graphs.json in each.
 // Of a large model, the weights are in safetensors files beside it, which lockstep/linked_weights.json lists.
 
 #include <algorithm>
 
+#include <lockstep/models/exported/archive/complex_weights.h>
 #include <lockstep/models/exported/archive/contents.h>
 #include <lockstep/models/exported/archive/graph_reader.h>
 #include <lockstep/models/exported/archive/narrow_weights.h>
 #include <lockstep/models/exported/archive/signature.h>
 #include <lockstep/models/exported/passes/portable.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/runtime/option_names.h>
 
 namespace lockstep::exported {
 namespace {
@@ -40,7 +43,7 @@ class ArchiveReader {
     }
   }
 
-  Contents read() {
+  Contents read(const std::string& method) {
     const Json program = read_program("");
     const std::string listing = top_ + "data/weights/model_weights_config.json";
     if (!has("data/weights/model_weights_config.json") && !program.value("torch_version", "2.10").starts_with("2.1")) {
@@ -64,15 +67,62 @@ class ArchiveReader {
     if (has("lockstep/pad_token")) facts().pad_token = parse_integer(zip_.read(top_ + "lockstep/pad_token"));
     if (has("lockstep/classes.json"))
       Json::parse(zip_.read(top_ + "lockstep/classes.json")).get_to(facts().class_names);
-    list_interface(program);
     note_operators();
     list_weights();
+    list_methods();
+    if (method == "forward") {
+      list_interface(program, "lockstep/");
+    } else {
+      take_method(method);
+    }
     return std::move(all_);
   }
 
  private:
   ExportedFacts& facts() { return all_.facts; }
   bool has(const std::string& entry) const { return std::ranges::count(zip_.names(), top_ + entry) > 0; }
+
+  void list_methods() {
+    const std::string start = top_ + "lockstep/methods/";
+    constexpr std::string_view end = "/models/model.json";
+    for (const std::string& entry : zip_.names()) {
+      if (entry.starts_with(start) && entry.ends_with(end) && entry.size() > start.size() + end.size())
+        facts().methods.push_back(entry.substr(start.size(), entry.size() - start.size() - end.size()));
+    }
+  }
+
+  void take_method(const std::string& method) {
+    if (std::vector<std::string> known = facts().methods; std::ranges::count(known, method) == 0) {
+      known.emplace_back("forward");
+      throw InputError(option("method"), ": ", unknown_name("method", method, known),
+                       " Others are added by lockstep.export's `methods`.");
+    }
+    const std::string folder = concat("lockstep/methods/", method, '/');
+    const Json program = read_program(folder);
+    all_.evaluation = bind(program, folder);
+    fit_narrow_weights(std::array{&all_.training, &all_.evaluation});
+    all_.training = all_.evaluation;
+    facts().cannot_train = concat("only forward can be trained, and not ", quote(method), ".");
+    facts().gathers_rows = false;
+    list_interface(program, folder);
+  }
+
+  // Export records least sizes that only its example needed, such as two graphs.
+  void describe_graphs(const Json& description) {
+    facts().takes_graphs = true;
+    const auto lists = [&](const char* key, const Json& item) {
+      return std::ranges::count(description.at(key), item) > 0;
+    };
+    for (Program* program : {&all_.training, &all_.evaluation}) {
+      for (Program::Input& input : program->inputs) {
+        for (ExportedTensor::Size& size : input.spec.sizes) size.least = size.is_fixed() ? size.least : 0;
+        input.spec.has_node_rows = lists("node_inputs", input.spec.name);
+        input.spec.is_target = lists("targets", input.spec.name);
+      }
+      for (size_t i = 0; i < program->outputs.size(); ++i)
+        program->outputs[i].spec.has_node_rows = lists("node_outputs", i);
+    }
+  }
 
   TensorMap linked_weights() {
     if (!has("lockstep/linked_weights.json")) return {};
@@ -149,6 +199,7 @@ class ArchiveReader {
       bound.inputs.push_back(bind_input(program, spec, constants));
     if (bound.inputs.size() != bound.graph.inputs.size()) throw Error("its inputs do not match its signature");
     bind_outputs(program, bound);
+    join_complex_pairs(bound, facts());
     note_uses(bound);
     bound.tap_cross_entropies();
     add_to_graph_digest(module.at("graph").at("nodes"), top_ + folder + "data/constants/");
@@ -215,7 +266,8 @@ class ArchiveReader {
     }
   }
 
-  void list_interface(const Json& program) {
+  void list_interface(const Json& program, const std::string& folder) {
+    if (has(folder + "graphs.json")) describe_graphs(Json::parse(zip_.read(top_ + folder + "graphs.json")));
     const std::vector<Program::Input>& inputs = all_.training.inputs;
     const bool whole = facts().unsupported.empty();
     for (const Program::Input& input : inputs) {
@@ -226,7 +278,7 @@ class ArchiveReader {
         if (weight.defined() && weight.dim() == 2)
           listed.vocabulary = std::max(listed.vocabulary.value_or(0), weight.size(0));
       }
-      if (input.use.read || !whole) continue;
+      if (input.use.read || !whole || facts().takes_graphs) continue;
       facts().unsupported.push_back(
           concat("its graph never reads the input ", quote(input.spec.name), ". That happens when one tensor is ",
                  "the example for two inputs. Clone it, or leave the input out, and export again."));
@@ -253,6 +305,7 @@ class ArchiveReader {
       facts().has_batch_norm |= is_training_batch_norm(node);
       facts().had_sync_batch_norm |= node.module_class.ends_with(".SyncBatchNorm") && is_training_batch_norm(node);
       facts().has_cross_entropy |= is_cross_entropy(node);
+      facts().gathers_rows |= node.target == all_gather_target;
       digest_.add(node.target);
       for (const Operand& input : node.inputs) add_to_digest(input);
     });
@@ -279,13 +332,14 @@ class ArchiveReader {
 
 }  // namespace
 
-Contents read_archive(const std::filesystem::path& path, std::optional<at::ScalarType> type) {
+Contents read_archive(const std::filesystem::path& path, std::optional<at::ScalarType> type,
+                      const std::string& method) {
   const auto damaged = [&](std::string_view reason) {
     return InputError(detail::quote_path(path), " is not a whole exported model: ", printable(reason.substr(0, 200)),
                       ". Export it again.");
   };
   try {
-    return ArchiveReader(path, type).read();
+    return ArchiveReader(path, type).read(method);
   } catch (const InputError&) {
     throw;
   } catch (const c10::Error& error) {

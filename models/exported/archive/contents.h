@@ -20,6 +20,7 @@ struct Contents {
 };
 
 /// With no `type`, the model keeps its own.
-Contents read_archive(const std::filesystem::path& path, std::optional<at::ScalarType> type);
+Contents read_archive(const std::filesystem::path& path, std::optional<at::ScalarType> type,
+                      const std::string& method = "forward");
 
 }  // namespace lockstep::exported

@@ -3,6 +3,7 @@
 
 #include <lockstep/models/exported/archive/graph_reader.h>
 #include <lockstep/runtime/error.h>
+#include <lockstep/trainers/all_gather.h>
 
 namespace lockstep::exported {
 namespace {
@@ -85,6 +86,11 @@ c10::OperatorHandle find_operator(const std::string& target) {
   if (!found)
     throw Unsupported("is missing from this LibTorch. Export with the PyTorch version that `train --version` names");
   return *found;
+}
+
+Function function_named(const std::string& target, size_t operands) {
+  if (target != all_gather_target || operands != 1) return size_operator(target, operands);
+  return [](std::span<const c10::IValue> rows) -> c10::IValue { return all_gather_rows(rows.front().toTensor()); };
 }
 
 class GraphReader {
@@ -188,9 +194,9 @@ class GraphReader {
     const Json& inputs = json.at("inputs");
     if (node.target.starts_with("higher_order.")) {
       resolve_wrapper(inputs, node);
-    } else if (const Function arithmetic = size_operator(node.target, inputs.size())) {
+    } else if (const Function function = function_named(node.target, inputs.size())) {
       node.kind = Node::Kind::function;
-      node.function = arithmetic;
+      node.function = function;
       for (const Json& input : inputs) node.inputs.push_back(operand_of(input.at("arg")));
     } else {
       resolve_aten(json, node);

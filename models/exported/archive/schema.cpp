@@ -50,6 +50,11 @@ double float_of(const Json& number) {
   return number == "NaN" ? Limits::quiet_NaN() : number.get<double>();
 }
 
+c10::ScalarType Retyping::operator()(c10::ScalarType type) const {
+  if (c10::toRealValueType(type) != from) return type;
+  return c10::isComplexType(type) ? c10::toComplexType(to) : to;
+}
+
 double Retyping::operator()(double number) const {
   constexpr double most = std::numeric_limits<float>::max();
   return from == c10::kDouble && to != from && std::isfinite(number) ? std::clamp(number, -most, most) : number;

@@ -24,7 +24,8 @@ struct Retyping {
   c10::ScalarType from = c10::kFloat;
   c10::ScalarType to = c10::kFloat;
 
-  c10::ScalarType operator()(c10::ScalarType type) const { return type == from ? to : type; }
+  /// Complex numbers follow their parts.
+  c10::ScalarType operator()(c10::ScalarType type) const;
   /// Masks are filled with the lowest number of the type, which a narrower type cannot hold.
   double operator()(double number) const;
 };

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <c10/util/safe_numerics.h>
+
 #include <lockstep/io/hollow_tensor.h>
 #include <lockstep/io/safetensors.h>
 #include <lockstep/models/exported/archive/stored_tensors.h>
@@ -19,6 +21,17 @@ struct View {
     layout_of(meta.at("layout"));
     for (const Json& size : meta.at("sizes")) sizes.push_back(size.at("as_int"));
     for (const Json& stride : meta.at("strides")) strides.push_back(stride.at("as_int"));
+  }
+
+  View as_real() const {
+    View real = *this;
+    if (!c10::isComplexType(type)) return real;
+    real.type = c10::toRealValueType(type);
+    real.offset = c10::mul_overflows(offset, int64_t{2}, &real.offset) ? -1 : real.offset;
+    for (int64_t& stride : real.strides) stride = c10::mul_overflows(stride, int64_t{2}, &stride) ? -1 : stride;
+    real.sizes.push_back(2);
+    real.strides.push_back(1);
+    return real;
   }
 
   auto operator<=>(const View&) const = default;
@@ -85,7 +98,7 @@ TensorMap read_stored_tensors(const detail::ZipFile& archive, const std::string&
     std::map<View, at::Tensor> copies;
     for (const std::string& name : names) {
       const Json& entry = entries[name];
-      const View view(entry.at("tensor_meta"));
+      const View view = View(entry.at("tensor_meta")).as_real();
       at::Tensor& copy = copies[view];
       const bool is_parameter = entry.at("is_param");
       const bool is_trained = is_parameter && entry["tensor_meta"].at("requires_grad").get<bool>();
@@ -129,7 +142,8 @@ at::ScalarType main_float_type(const Json& program) {
     const Json& meta = module.at("graph").at("tensor_values").at(name);
     double count = 1;
     for (const Json& size : meta.at("sizes")) count *= size.at("as_int").get<double>();
-    if (const at::ScalarType type = scalar_type_of(meta.at("dtype")); at::isFloatingType(type)) values[type] += count;
+    if (const at::ScalarType type = c10::toRealValueType(scalar_type_of(meta.at("dtype"))); at::isFloatingType(type))
+      values[type] += count;
   }
   return std::ranges::max_element(values, {}, [](const auto& entry) { return entry.second; })->first;
 }

@@ -1,6 +1,8 @@
 #include <set>
 
+#include <ATen/Context.h>
 #include <ATen/ScalarOps.h>
+#include <c10/util/ScopeExit.h>
 
 #include <lockstep/models/exported/graph/graph.h>
 #include <lockstep/runtime/error.h>
@@ -46,7 +48,11 @@ c10::IValue list_value(const Operand& operand, const Values& slots, c10::Device 
 
 void run_operator(const Node& node, Values& stack) {
   if (node.fills) clamp_fill(stack);
-  if (node.op && node.function == nullptr) {
+  if (node.avoids_cudnn && at::globalContext().userEnabledCuDNN()) {
+    at::globalContext().setUserEnabledCuDNN(false);
+    const auto restore = c10::make_scope_exit([] { at::globalContext().setUserEnabledCuDNN(true); });
+    node.op->callBoxed(stack);
+  } else if (node.op && node.function == nullptr) {
     node.op->callBoxed(stack);
   } else {
     stack = {node.function(stack)};

@@ -63,6 +63,8 @@ struct Node {
   std::vector<size_t> spent;
   /// Its last argument fills a tensor, and was the lowest number of a wider type than autocast may bring.
   bool fills = false;
+  /// A recurrent layer. cuDNN's would keep a random state of its own, and copy the weights with a warning at each pass.
+  bool avoids_cudnn = false;
   /// Memory that it reads or returns is written in place, by this node or a later one. So it must run where it stands.
   bool pinned = false;
 

@@ -83,7 +83,7 @@ struct ExportedModel::Parts {
 };
 
 ExportedModel::ExportedModel(const std::filesystem::path& archive, at::ScalarType type, const ExportedOptions& options)
-    : parts_(std::make_shared<Parts>(Parts{.contents = exported::read_archive(archive, type)})) {
+    : parts_(std::make_shared<Parts>(Parts{.contents = exported::read_archive(archive, type, options.method)})) {
   if (const auto& problems = facts().unsupported; !problems.empty()) {
     throw InputError(quote(archive.string()), ": ", problems.front(),
                      problems.size() > 1 ? concat(" `train inspect` lists ", problems.size() - 1, " more.") : "");

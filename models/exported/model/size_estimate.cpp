@@ -98,7 +98,7 @@ ModelSize estimate_size(Program& program, const ExportedRequest& request, int64_
   });
   const std::shared_ptr<const OptimisedGraph> optimised = program.optimised_for(request);
   for (const size_t slot : optimised->chunked_scores) {
-    const std::optional<TensorInfo>& scores = program.graph.slots[slot];
+    const std::optional<TensorInfo>& scores = optimised->graph.slots[slot];
     if (scores) size.chunked_scores = static_cast<double>(length * scores->sizes.back().value_or(1));
   }
   double outside = 0;

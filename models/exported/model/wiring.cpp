@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <lockstep/io/record.h>
+#include <lockstep/models/exported/model/graph_wiring.h>
 #include <lockstep/models/supervised_task.h>
 #include <lockstep/models/wiring.h>
 #include <lockstep/runtime/option_names.h>
@@ -14,6 +15,18 @@ namespace {
 using Tensors = std::vector<ExportedTensor>;
 
 bool is_scalar(const ExportedTensor& tensor) { return tensor.sizes.empty() && at::isFloatingType(tensor.type); }
+
+bool is_complex(const ExportedTensor& tensor) { return at::isComplexType(tensor.type); }
+
+at::Tensor as_real(const at::Tensor& values) {
+  return values.is_complex() ? at::view_as_real(values.resolve_conj()) : values;
+}
+
+std::vector<int64_t> without_ones(at::IntArrayRef sizes) {
+  std::vector<int64_t> rest = sizes.vec();
+  std::erase(rest, 1);
+  return rest;
+}
 
 template <class Test>
 std::optional<ExportedTensor> first_of(const Tensors& tensors, Test test) {
@@ -38,7 +51,7 @@ std::optional<ExportedTensor> loss_output(const ExportedFacts& facts) {
 
 std::optional<ExportedTensor> score_output(const ExportedFacts& facts) {
   const auto scores = [](const ExportedTensor& output) {
-    return !output.sizes.empty() && at::isFloatingType(output.type) && output.name != "loss";
+    return !output.sizes.empty() && (at::isFloatingType(output.type) || is_complex(output)) && output.name != "loss";
   };
   const auto named = first_of(facts.outputs, [&](const auto& output) {
     return scores(output) && (output.name == "logits" || output.name == "scores");
@@ -48,10 +61,11 @@ std::optional<ExportedTensor> score_output(const ExportedFacts& facts) {
 
 // Flat rows take the model's shape, and dimensions of 1 may come and go. Anything else would scramble the values.
 at::Tensor fitted(const at::Tensor& tensor, const ExportedTensor& spec) {
+  if (is_complex(spec) && !tensor.is_complex() && tensor.dim() > std::ssize(spec.sizes) && tensor.size(-1) == 2)
+    return fitted(at::view_as_complex(tensor), spec);
   at::Tensor typed = tensor.to(spec.type);
   if (std::ssize(spec.sizes) == tensor.dim() || spec.sizes.empty()) return typed;
-  std::vector<int64_t> given = tensor.sizes().slice(1).vec();
-  std::erase(given, 1);
+  const std::vector<int64_t> given = without_ones(tensor.sizes().slice(1));
   std::vector<int64_t> shape{tensor.size(0)};
   std::vector<int64_t> wanted;
   for (const auto& size : std::span(spec.sizes).subspan(1)) {
@@ -156,18 +170,38 @@ std::optional<int64_t> Wiring::outputs() const {
   return target_ == Target::classes ? std::max<int64_t>(last.least, 2) : last.least;
 }
 
+ModelNeeds::Form Wiring::form_of_input() const {
+  using Form = ModelNeeds::Form;
+  if (takes_graphs()) return Form::graphs;
+  const std::vector<ExportedTensor::Size>& sizes = main_.sizes;
+  if (sizes.size() == 2 && (main_.type == at::kLong || main_.type == at::kInt)) return Form::token_ids;
+  if (sizes.size() < 2 || is_complex(main_)) return Form::numbers;
+  // With two free sizes it is a grid.
+  const bool has_length = !sizes[1].is_fixed() && (sizes.size() == 2 || (sizes.size() == 3 && sizes[2].is_fixed()));
+  return mask_ || has_length || ModelShape{.target = target_}.scores_each_token() ? Form::vectors : Form::numbers;
+}
+
+bool Wiring::scores_each_element() const {
+  const std::optional<ExportedTensor>& result = scores_ ? scores_ : labels_;
+  if (!result || takes_graphs()) return result && result->has_node_rows;
+  return target_ == Target::values && form_of_input() != ModelNeeds::Form::numbers && result->sizes.size() > 1 &&
+         !result->sizes[1].is_fixed();
+}
+
 void Wiring::ask_of(DataOptions& data) const {
   using Form = ModelNeeds::Form;
-  const bool has_length = main_.sizes.size() > 1;
-  const bool takes_ids = main_.sizes.size() == 2 && (main_.type == at::kLong || main_.type == at::kInt);
-  const bool per_token = ModelShape{.target = target_}.scores_each_token();
-  const bool varies = has_length && (mask_ || per_token || (!main_.sizes[1].is_fixed() && main_.sizes.size() <= 3));
-  ModelNeeds& needs = data.needs = {.form = takes_ids ? Form::token_ids : (varies ? Form::vectors : Form::numbers),
-                                    .shifts_labels = shifts_labels_,
-                                    .has_own_tokens = true,
-                                    .main_input = main_.name};
+  ModelNeeds& needs = data.needs = {
+      .form = form_of_input(), .shifts_labels = shifts_labels_, .has_own_tokens = true, .main_input = main_.name};
   for (const ExportedTensor& input : more_inputs_) needs.more_inputs.push_back(input.name);
-  if (needs.form != Form::numbers) {
+  if (takes_graphs()) needs = exported::needs_of_graphs(exported_.facts(), labels_ ? labels_->name : "");
+  needs.scores_each_element = scores_each_element();
+  const auto is_field = [](const std::optional<ExportedTensor>& each) {
+    return each && (each->sizes.size() > 2 || is_complex(*each));
+  };
+  needs.keeps_target_shape = target_ == Target::values && (is_field(scores_) || is_field(labels_));
+  needs.has_free_sizes = needs.form == Form::numbers && !std::all_of(main_.sizes.begin() + 1, main_.sizes.end(),
+                                                                     std::mem_fn(&ExportedTensor::Size::is_fixed));
+  if (needs.form != Form::numbers && needs.form != Form::graphs) {
     needs.shortest = main_.sizes[1].least;
     needs.longest = main_.sizes[1].most;
   }
@@ -181,8 +215,8 @@ void Wiring::ask_of(DataOptions& data) const {
   needs.takes_labels_as_written = loss_ && labels_ && !facts.has_cross_entropy;
   if (loss_) needs.ignore_index = loss_->ignore_index.value_or(ignored_label);
   // Another sequence, or the labels of an encoder and a decoder, may have tokens where the first input has padding.
-  needs.keeps_padding = target_ != Target::next_token && (target_ == Target::tags || !more_inputs_.empty());
-  data.vocabulary = main_.vocabulary;
+  needs.keeps_padding = target_ != Target::next_token && (target_ == Target::tags || !needs.more_inputs.empty());
+  data.vocabulary = takes_graphs() ? std::nullopt : main_.vocabulary;
   if (target_ == Target::target_tokens && labels_) needs.longest_target = labels_->sizes[1].most;
   if (target_ == Target::classes || target_ == Target::tags || target_ == Target::label_sets ||
       target_ == Target::target_tokens)
@@ -190,6 +224,7 @@ void Wiring::ask_of(DataOptions& data) const {
 }
 
 TensorMap Wiring::inputs_of(const Batch& batch) const {
+  if (takes_graphs()) return exported::inputs_of_graphs(exported_.facts(), labels_ ? labels_->name : "", batch);
   const at::Tensor& x = batch.at("x");
   TensorMap inputs{{main_.name, fitted(x, main_)}};
   const auto from = [&](const char* field, const ExportedTensor& spec, int64_t otherwise) {
@@ -234,7 +269,7 @@ ExportedRequest Wiring::training_request() const {
   ModelRequest request(Batch{{"x", at::zeros({1})}});
   request.wants_scores = false;
   ExportedRequest asked = request_of(request);
-  if (!loss_ && scores_->sizes.size() == 3) {
+  if (!loss_ && scores_->sizes.size() == 3 && target_ != Target::values) {
     asked.streamed = scores_->name;
     asked.labels = at::zeros({1}, at::kLong);
   }
@@ -245,7 +280,8 @@ std::vector<std::string> Wiring::describe_passes() const { return exported_.desc
 
 ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
   ModelOutput output;
-  for (const auto& [name, values] : outputs) {
+  for (const auto& [name, returned] : outputs) {
+    const at::Tensor values = as_real(returned);
     if (name == (loss_ ? loss_->name : "loss")) {
       output.loss = values.reshape({});
     } else if (scores_ && name == scores_->name) {
@@ -263,6 +299,7 @@ ModelOutput Wiring::output_of(const TensorMap& outputs, int64_t samples) const {
   if (const auto divisor = loss_ && !takes_task_labels() ? outputs.find(divisor_of(loss_->name)) : outputs.end();
       divisor != outputs.end())
     output.weight = divisor->second.item<double>();
+  if (exported_.facts().gathers_rows && loss_) output.weight = static_cast<double>(samples);
   // A single score is that of class 1 of two.
   if (target_ == Target::classes && output.scores.defined() && output.scores.size(-1) == 1) {
     output.scores = at::cat({at::zeros_like(output.scores), output.scores}, -1);
@@ -275,15 +312,24 @@ Model Wiring::model() const {
   return {.module = exported_.module(),
           .forward =
               [wiring = *this](const ModelRequest& request) {
-                return wiring.output_of(wiring.exported_.forward(wiring.inputs_of(request), wiring.request_of(request)),
-                                        request.at("x").size(0));
+                ModelOutput output =
+                    wiring.output_of(wiring.exported_.forward(wiring.inputs_of(request), wiring.request_of(request)),
+                                     request.at("x").size(0));
+                for (const ExportedTensor& each : wiring.exported_.facts().outputs) {
+                  if (each.has_node_rows && output.more.contains(each.name) && request.wants_scores)
+                    output.more[each.name] = by_graph(output.more[each.name], request.on_host.at("x"));
+                }
+                return output;
               },
           .leaves_weights_alone = !facts.writes_parameters,
           .obstacle_to_sharding = facts.writes_parameters
                                       ? "it writes to its weights in forward"
                                       : (facts.writes_buffers ? "it changes a buffer in forward" : ""),
           .shifts_labels = shifts_labels_,
-          .has_batch_norm = facts.has_batch_norm};
+          .has_batch_norm = facts.has_batch_norm,
+          .gathers_rows = facts.gathers_rows,
+          .scores_each_step = scores_each_element() && !takes_graphs(),
+          .scores_each_node = scores_each_element() && takes_graphs()};
 }
 
 const std::string& Wiring::name_of_scores() const {
@@ -307,7 +353,15 @@ bool Wiring::mixes_samples(const Dataset& data) const {
                       [](const at::Tensor& /*scores*/, const at::Tensor& /*targets*/) { return Loss{.weight = 0}; });
   const auto run = [&](int64_t begin, int64_t count) {
     MicroBatch micro{.rows = std::vector<int64_t>(static_cast<size_t>(count))};
-    for (const auto& [name, values] : all) micro.batch[name] = micro.on_host[name] = values.narrow(0, begin, count);
+    for (const auto& [name, values] : all)
+      micro.batch[name] = micro.on_host[name] = takes_graphs() ? values : values.narrow(0, begin, count);
+    if (takes_graphs())
+      micro.batch = micro.on_host =
+          data.batch({.rows = std::span(rows).subspan(static_cast<size_t>(begin), micro.rows.size())});
+    // A mean over nodes would otherwise hide behind a larger one over graphs.
+    for (const ExportedTensor& input : more_inputs_) {
+      if (input.is_target && input.has_node_rows && at::isFloatingType(input.type)) micro.batch.at("input/" + input.name).mul_(1000);
+    }
     return task.evaluation_step(micro);
   };
   const auto sum_of = [](const Loss& loss) { return loss.weight > 0 ? loss.weight * loss.value.item<double>() : 0; };
@@ -318,17 +372,19 @@ bool Wiring::mixes_samples(const Dataset& data) const {
   const Evaluation first = run(0, half);
   const double in_halves = sum_of(first.loss) + sum_of(run(half, half).loss);
   return std::abs(sum_of(whole.loss) - in_halves) > 1e-3 * std::abs(in_halves) ||
-         (whole.predictions.defined() && differ(whole.predictions.slice(0, 0, half), first.predictions));
+         (whole.predictions.defined() &&
+          differ(whole.predictions.slice(0, 0, first.predictions.size(0)), first.predictions));
 }
 
 void Wiring::check_widths(const Preprocessing& learnt) const {
-  if (main_.vocabulary && learnt.vocabulary_size > *main_.vocabulary) {
+  if (!takes_graphs() && main_.vocabulary && learnt.vocabulary_size > *main_.vocabulary) {
     throw InputError("the data has ", counted(learnt.vocabulary_size, "token"),
                      ", with those for padding and the unknown, but the model's ", "embedding has ", *main_.vocabulary,
                      ". Export a larger one.");
   }
   const bool must_match = target_ == Target::values || target_ == Target::label_sets || target_ == Target::next_item;
-  if (must_match && outputs() && *outputs() != learnt.outputs) {
+  const bool is_field = target_ == Target::values && scores_ && (scores_->sizes.size() > 2 || is_complex(*scores_));
+  if (must_match && !is_field && outputs() && *outputs() != learnt.outputs) {
     throw InputError("the model gives ", counted(*outputs(), "score"), ", and this ", option("task"), " needs ",
                      learnt.outputs, ". Check ", option("task"), " and ", option("label"), ".");
   }
@@ -352,8 +408,12 @@ void Wiring::check(const Data& data) const {
   if (!output.scores.defined() || output.loss.defined()) return;
   const at::Tensor& y = batch.at("y");
   const bool by_class = target_ == Target::classes || ModelShape{.target = target_}.scores_each_token();
+  // Values in another order of dimensions would be scrambled.
+  const std::vector<int64_t> given = without_ones(output.scores.sizes().slice(1));
+  const std::vector<int64_t> wanted = without_ones(y.sizes().slice(1));
+  const bool is_other_field = target_ == Target::values && given.size() > 1 && wanted.size() > 1 && given != wanted;
   if (by_class ? output.scores.sizes().slice(0, output.scores.dim() - 1) != y.sizes()
-               : output.scores.numel() != y.numel()) {
+               : output.scores.numel() != y.numel() || is_other_field) {
     throw InputError("the model gives scores of shape ", output.scores.sizes(), " for labels of shape ", y.sizes(),
                      ". Check ", option("task"), "; classes must be the scores' last dimension.");
   }

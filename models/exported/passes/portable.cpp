@@ -34,6 +34,7 @@ void make_portable(Graph& graph) {
     if (node.target == "aten.view.default" || node.target == "aten.reshape.default")
       reshape_in_place_of_view(graph, node);
     node.fills = node.target == "aten.masked_fill.Scalar" || node.target == "aten.masked_fill_.Scalar";
+    node.avoids_cudnn = node.argument("bidirectional") != nullptr;
     const auto& arguments = node.op->schema().arguments();
     if (!arguments.empty() && arguments.front().type()->kind() != c10::TypeKind::TensorType)
       name_device_and_type(graph, node);

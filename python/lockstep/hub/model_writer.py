@@ -44,7 +44,7 @@ class ModelWriter:
             model = with_lora(model, task, opened.new_weights, *self.adapters)
             twin = with_lora(twin, task, opened.new_weights, *self.adapters) if opened.places else model
         try:
-            export_like(model, twin, example, self.folder / ARCHIVE, None)
+            export_like(model, twin, example, self.folder / ARCHIVE)
         except ExportError as error:
             raise ExportError(
                 f"PyTorch cannot export this kind of model for --task {self.task_name}. Choose another. "

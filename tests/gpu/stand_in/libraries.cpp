@@ -22,6 +22,10 @@ COUNTED(cublasGemmEx, gemms)
 COUNTED(cublasSgemmStridedBatched, gemms)
 COUNTED(cublasDgemmStridedBatched, gemms)
 COUNTED(cublasGemmStridedBatchedEx, gemms)
+COUNTED(cublasCgemm_v2, gemms)
+COUNTED(cublasZgemm_v2, gemms)
+COUNTED(cublasCgemmStridedBatched, gemms)
+COUNTED(cublasZgemmStridedBatched, gemms)
 COUNTED(cublasSgemv_v2, gemms)
 COUNTED(cublasDgemv_v2, gemms)
 COUNTED(cublasSdot_v2, gemms)
@@ -32,6 +36,18 @@ STAND_IN(cublasLtMatmulAlgoGetHeuristic, Unused, Unused, Unused, Unused, Unused,
          cublasLtMatmulHeuristicResult_t* results, int* found) {
   return give(results, cublasLtMatmulHeuristicResult_t{}) + give(found, 1);
 }
+
+// cuFFT. No plan needs a workspace.
+
+STAND_IN(cufftCreate, int* out) { return give(out, 1); }
+STAND_IN(cufftXtMakePlanMany, int, int, Unused, Unused, int64_t, int64_t, int, Unused, int64_t, int64_t, int, int64_t, size_t* workspace) {
+  return give(workspace, 0);
+}
+IGNORED(cufftDestroy)
+IGNORED(cufftSetAutoAllocation)
+IGNORED(cufftSetStream)
+IGNORED(cufftSetWorkArea)
+COUNTED(cufftXtExec, launches)
 
 // cuDNN. Every problem has one engine, with no knobs, no caveats and no workspace.
 

@@ -1,0 +1,1 @@
+"""What lets torch.export take models as their authors write them."""
