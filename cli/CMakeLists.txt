@@ -1,4 +1,4 @@
-lockstep_layer(FOLDERS options setup report commands)
+lockstep_layer(FOLDERS options setup report supervisor commands)
 lockstep_embed(lockstep_cli lockstep::cli::style_sheet lockstep/cli/report/page.h report/style.css)
 find_package(Boost 1.71 CONFIG REQUIRED COMPONENTS program_options)
 target_link_libraries(lockstep_cli PUBLIC lockstep::lockstep PRIVATE Boost::program_options nlohmann_json::nlohmann_json

@@ -59,6 +59,8 @@ class Checkpointer {
   bool is_saving() const;
   /// How long the last save that has ended took to reach the disk; 0 before the first. Not collective.
   double last_save_seconds() const;
+  /// The processor time that it took in the background. Not collective.
+  double last_save_cpu_seconds() const;
 
   /// Keeps the checkpoint of this step however old it grows: the best one, say.
   void spare(std::optional<int64_t> step);

@@ -47,6 +47,9 @@ class Loader final : public Stateful {
   Loader(World& world, std::shared_ptr<const Dataset> data, LoaderOptions options = {});
   ~Loader() override;
 
+  /// Takes the batch sizes that the options would give on so many ranks, as a resume would. Call it before any update.
+  void plan_for(int ranks);
+
   /// The next update. After an epoch's last comes the first of the next.
   Update next();
 
@@ -72,7 +75,8 @@ class Loader final : public Stateful {
  private:
   const std::string& fingerprint() const;
   int64_t samples_that_meet() const;
-  void keep_samples_together(const StateReader& state);
+  bool fit_micro_batch_to(int64_t meeting);
+  std::string cannot_meet(int64_t meeting) const;
 
   World& world_;
   std::shared_ptr<const Dataset> data_;

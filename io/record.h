@@ -34,4 +34,15 @@ inline bool is_reserved_score(std::string_view name) {
 
 using History = std::vector<Record>;
 
+/// A start that a supervisor made after another had ended.
+struct Restart {
+  std::string cause;
+  /// The update that it went on from, and how many after that had been done before.
+  int64_t step = 0;
+  int64_t updates_lost = 0;
+  int64_t nodes = 0;
+  /// Lost to `noticing`, `starting`, `loading` and, once those updates are done again, `redoing`.
+  Scores seconds;
+};
+
 }  // namespace lockstep

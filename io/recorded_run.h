@@ -33,6 +33,7 @@ struct RecordedRun {
   std::map<int64_t, double> throughput;
   int64_t steps = 0;
   std::vector<int64_t> resumed_from;
+  std::vector<Restart> restarts;
   std::optional<int64_t> best_step;
 
   // Of the last start.

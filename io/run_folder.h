@@ -10,6 +10,7 @@
 // The files that a run leaves beside its checkpoints; docs/output.md describes them.
 namespace lockstep::detail {
 
+class Fence;
 class File;
 
 // What metrics.jsonl, config.yaml and summary.json hold.
@@ -27,6 +28,7 @@ struct Summary {
   std::map<std::string, int64_t> counts;
   std::map<std::string, std::string> facts;
   std::optional<int64_t> resumed_from_step;
+  std::vector<Restart> restarts;
   std::optional<Record> best;
   std::optional<Record> test;
   Scores timing;
@@ -67,6 +69,10 @@ class RunFolder {
   /// Throws an InputError if a run would write to a file that is someone else's.
   void refuse_others_files() const;
 
+  /// The first comes before this start locks the folder, and the second after. No earlier start can then write here.
+  void prepare_to_take_over();
+  void take_over() const;
+
   /// Opens run.log and metrics.jsonl, to add to them.
   void open();
   /// The same, but also writes config.yaml, sets metrics.jsonl back to `lines`, and opens progress.jsonl.
@@ -76,7 +82,8 @@ class RunFolder {
   void append(const std::string& lines) const;
   /// Adds to progress.jsonl, after `begin`.
   void note(const std::string& line) const;
-  void write_summary(const Summary& summary) const;
+  /// It gets its restarts from progress.jsonl.
+  void write_summary(Summary summary) const;
   /// `events` has those of each rank.
   void write_trace(const std::vector<std::string>& events) const;
   /// Returns the name of the file; or, past `shard_bytes`, of the index of its shards.
@@ -85,6 +92,7 @@ class RunFolder {
 
  private:
   std::filesystem::path path_;
+  std::unique_ptr<Fence> fence_;
   std::unique_ptr<File> metrics_;
   std::unique_ptr<File> progress_;
 };

@@ -24,6 +24,8 @@ std::string start_line(const Start& start);
 std::string speed_line(int64_t step, double samples_per_second);
 std::string phases_line(int64_t step, const std::vector<Scores>& by_rank);
 std::string best_line(int64_t step);
+/// Of the lines with one `id`, the last counts.
+std::string restart_line(const Restart& restart, const std::string& id);
 
 /// Fills in what the lines tell of `run`. A damaged one is an InputError that names it as one of `source`.
 void replay_progress(const std::string& lines, const std::string& source, RecordedRun& run);

@@ -18,6 +18,7 @@ struct Activity {
   std::atomic<const char*> slow_phase = nullptr;
 
   std::atomic<int64_t> update = 0;  ///< The update in progress, counted from 1.
+  std::atomic<int64_t> saves = 0;   ///< The checkpoints that have reached the disk. The thread that saves counts them.
 };
 
 Activity& activity();

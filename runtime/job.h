@@ -12,8 +12,8 @@ class Alarm;
 /// Starts MPI, if need be, and makes uncaught exceptions end the job. Collective.
 void start_job();
 
-/// Ends MPI, unless `supervise` will or the program started MPI itself.
-void end_job_unless_supervised();
+/// Ends MPI, unless `run_guarded` will or the program started MPI itself.
+void end_job_unless_guarded();
 
 /// For the fuses. Until a World sets it, it is a minute.
 void set_stall_timeout(double seconds);
@@ -23,7 +23,7 @@ void set_stall_timeout(double seconds);
 std::unique_ptr<Alarm> fuse_for(const char* verb);
 
 /// The body of lockstep::run.
-int supervise(const std::function<int()>& program);
+int run_guarded(const std::function<int()>& program);
 
 /// Ends all ranks without their help.
 [[noreturn]] void abort_promptly(int exit_code);

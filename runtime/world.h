@@ -34,6 +34,8 @@ struct WorldOptions {
   Transport transport = Transport::automatic;
   /// How long a rank may keep the others waiting before the job is ended with its name. 0 is for ever.
   double stall_timeout_seconds = 600;
+  /// The same for a rank that does not even answer, as it is frozen, dead or cut off. The shorter of the two counts.
+  double silence_timeout_seconds = 15;
   /// While the World lives, malloc keeps large blocks that are freed, so that the next update can use them at once.
   bool keep_freed_memory = true;
 };

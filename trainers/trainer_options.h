@@ -17,7 +17,7 @@ namespace lockstep {
 
 /// How often something happens during training.
 struct Every {
-  enum class Unit : uint8_t { never, updates, epochs, seconds };
+  enum class Unit : uint8_t { never, updates, epochs, seconds, automatic };
 
   Unit unit = Unit::epochs;
   double count = 1;
@@ -26,6 +26,8 @@ struct Every {
   static Every updates(int64_t count) { return {.unit = Unit::updates, .count = static_cast<double>(count)}; }
   static Every epochs(int64_t count) { return {.unit = Unit::epochs, .count = static_cast<double>(count)}; }
   static Every seconds(double count) { return {.unit = Unit::seconds, .count = count}; }
+  /// For checkpoints: as often as costs at most 2% of the time.
+  static Every automatic() { return {.unit = Unit::automatic}; }
 };
 
 struct EvaluationOptions {

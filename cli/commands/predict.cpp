@@ -52,11 +52,11 @@ Run find_run(const fs::path& path) {
 }
 
 GivenOptions typed_options(std::vector<std::string> words) {
-  constexpr std::array<std::string_view, 29> allowed{
-      "method",    "ignore",        "cache",     "workers",   "passes",     "encoding", "quotes",  "max-length",
-      "pad-token", "test",          "output",    "top",       "input",      "missing",  "format",  "delimiter",
-      "decimal",   "header",        "in-memory", "precision", "batch-size", "device",   "devices", "threads",
-      "backend",   "stall-timeout", "log-level", "model",     "sharding"};
+  constexpr std::array<std::string_view, 30> allowed{
+      "silence-timeout", "method",    "ignore",        "cache",     "workers",   "passes",     "encoding", "quotes",
+      "max-length",      "pad-token", "test",          "output",    "top",       "input",      "missing",  "format",
+      "delimiter",       "decimal",   "header",        "in-memory", "precision", "batch-size", "device",   "devices",
+      "threads",         "backend",   "stall-timeout", "log-level", "model",     "sharding"};
   words.front() = "--test";
   GivenOptions typed = parse_arguments(words);
   for (const auto& [name, values] : typed) {

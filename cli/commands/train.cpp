@@ -10,6 +10,7 @@
 #include <lockstep/cli/setup/model_choice.h>
 #include <lockstep/collectives/ranks.h>
 #include <lockstep/models/tasks.h>
+#include <lockstep/runtime/supervision.h>
 #include <lockstep/trainers/trainer.h>
 
 namespace lockstep::cli {
@@ -49,7 +50,7 @@ void record_settings(const Options& options, const ModelChoice& model, const Pre
   output.job_settings = {"encoding", "unchecked-model", "backend",   "bucket-size", "device",
                          "devices",  "in-memory",       "log-level", "prefetch",    "stall-timeout",
                          "threads",  "time-limit",      "trace",     "passes",      "activation-checkpointing",
-                         "sharding", "cache",           "workers"};
+                         "sharding", "silence-timeout", "cache",     "workers"};
   // Losses under other values of these could not be compared, and the best model would be picked by chance.
   for (const char* key : {"class-weights", "label-smoothing", "augment"})
     output.identity[concat("--", key)] = output.settings.contains(key) ? output.settings.at(key) : "";
@@ -140,7 +141,9 @@ void train(Options options, const std::string& program, const std::vector<std::s
   InheritedRun inherited(world, chosen.initial_weights, chosen.trainer.output);
   if (!chosen.initial_weights.source.empty() && !chosen.model.job().empty())
     on_main(world, [&] { require_same_meaning(chosen.initial_weights.source, options.text("model")); });
+  const bool is_supervised = detail::Supervision::of_process().has_value();
   inherited.keep_settings(options);
+  if (is_supervised) options.assume("checkpoint-every", "auto");
   chosen.trainer = trainer_options(options, kind);
 
   // Data
@@ -159,6 +162,7 @@ void train(Options options, const std::string& program, const std::vector<std::s
   output.resume_command = [&](const std::filesystem::path& folder) {
     return resume_command(program, words, world.size(), folder);
   };
+  if (is_supervised) output.resume_command = nullptr;
   Trainer trainer(world, *task, std::move(chosen.trainer));
   inherited.load_initial_weights(task->weights());
   world.print("Data:    ", describe_data(data, kind));

@@ -112,6 +112,7 @@ std::string help_text() {
       "Usage: mpirun -np N train [options]\n"
       "       mpirun -np N train doctor [options]    check the ranks, the network and the output folder\n"
       "       mpirun -np N train predict RUN FILE... --output FILE.csv|FILE.h5 [options]\n"
+      "       train supervise [--hosts FILE] [--min-nodes N] [--ranks-per-node N] -- [options]    outlive lost nodes\n"
       "       train report RUN... [--output FILE.html]    draw live or finished runs on one page\n"
       "       train inspect FILE [options]    show how a data file will be read\n"
       "       train inspect PATH [--export FILE [--part NAME]]    list a checkpoint or weights\n"

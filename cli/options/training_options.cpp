@@ -2,6 +2,7 @@
 
 #include <lockstep/cli/options/training_options.h>
 #include <lockstep/io/tensorboard.h>
+#include <lockstep/runtime/supervision.h>
 
 namespace lockstep::cli {
 namespace {
@@ -11,6 +12,7 @@ using Shape = Schedule::Shape;
 Every every(Options& options, const std::string& name) {
   const std::string text = options.text(name);
   if (text == "never") return Every::never();
+  if (text == "auto" && name == "checkpoint-every") return Every::automatic();
   if (text == "epoch") return Every::epochs(1);
   const size_t unit = std::min(text.find("epoch"), text.size());
   const int64_t count = parse_integer(trim(text.substr(0, unit))).value_or(0);
@@ -158,6 +160,13 @@ OutputOptions output_options(Options& options) {
 
 }  // namespace
 
+double silence_timeout(Options& options, bool is_supervised) {
+  if (is_supervised) options.assume("silence-timeout", "5s");
+  const double seconds = options.duration("silence-timeout");
+  if (seconds < 1) options.refuse("silence-timeout", "at least 1s");
+  return seconds;
+}
+
 WorldOptions world_options(Options& options) {
   constexpr int64_t most = 4096;
   WorldOptions chosen{
@@ -167,6 +176,9 @@ WorldOptions world_options(Options& options) {
           "backend",
           {{"auto", Transport::automatic}, {"mpi", Transport::mpi}, {"shared-memory", Transport::shared_memory}})};
   chosen.stall_timeout_seconds = options.text("stall-timeout") == "never" ? 0 : options.duration("stall-timeout");
+  // A supervisor is to be the first to notice.
+  const bool is_supervised = detail::Supervision::of_process().has_value();
+  chosen.silence_timeout_seconds = (is_supervised ? 2 : 1) * silence_timeout(options, is_supervised);
   // A rank's share of the cores changes with the rank count, and the order of its sums with that.
   if (options.flag("reproducible")) options.assume("threads", "1");
   if (const auto threads = options.optional_integer("threads")) {

@@ -7,6 +7,7 @@
 // From flags to the options of the job and the trainer.
 namespace lockstep::cli {
 
+double silence_timeout(Options& options, bool is_supervised);
 WorldOptions world_options(Options& options);
 Level console_level(Options& options);
 Precision chosen_precision(Options& options);

@@ -26,6 +26,7 @@ std::string report_page(Runs runs) {
                     section("folds", "Over the folds", folds_table(runs)) +
                     section("curves", "Training", curves(runs)) +
                     section("time", "Where the time went", for_each_run(runs, time_by_rank)) +
+                    section("restarts", "Restarts", for_each_run(runs, restarts_table)) +
                     section("confusion", "Confusion matrix", for_each_run(runs, confusion_matrix)) +
                     section("settings", "Settings", settings_table(runs));
   return concat(page_start, R"(<html lang="en"><head><meta charset="utf-8">

@@ -20,6 +20,7 @@ std::map<std::string, std::string> scores_over_folds(Runs runs);
 Html folds_table(Runs runs);
 Html curves(Runs runs);
 Html time_by_rank(const RecordedRun& run);
+Html restarts_table(const RecordedRun& run);
 Html confusion_matrix(const RecordedRun& run);
 Html settings_table(Runs runs);
 

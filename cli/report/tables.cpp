@@ -127,6 +127,22 @@ Html folds_table(Runs runs) {
   return rows.markup().empty() ? rows : table_of(runs.first(1), rows);
 }
 
+Html restarts_table(const RecordedRun& run) {
+  if (run.restarts.empty()) return {};
+  const Row parts{"noticing", "starting", "loading", "redoing"};
+  Html head;
+  for (const char* title : {"cause", "nodes", "from update", "updates lost"}) head += element("th", {}, title);
+  for (const std::string& part : parts) head += element("th", {}, part);
+  Html rows = element("tr", {}, head);
+  for (const Restart& each : run.restarts) {
+    Row values{with_commas(each.nodes), with_commas(each.step), with_commas(each.updates_lost)};
+    for (const std::string& part : parts)
+      values.push_back(each.seconds.contains(part) ? readable_duration(each.seconds.at(part)) : "");
+    rows += row_of(each.cause, values);
+  }
+  return element("table", {{"class", "facts"}}, rows);
+}
+
 Html settings_table(Runs runs) {
   std::map<std::string, Row> rows;
   for (size_t i = 0; i < runs.size(); ++i) {

@@ -38,7 +38,9 @@ def cluster() -> Data:
     edges = ((torch.cdist(positions, positions) < 1.3) & ~torch.eye(count, dtype=torch.bool)).nonzero().T
     energy = 0.05 * torch.exp(-(positions[edges[0]] - positions[edges[1]]).square().sum(1)).sum()
     forces = -torch.autograd.grad(energy, positions)[0]
-    return Data(z=torch.randint(3, (count,)), pos=positions.detach(), edge_index=edges, y=energy.detach()[None], forces=forces)
+    return Data(
+        z=torch.randint(3, (count,)), pos=positions.detach(), edge_index=edges, y=energy.detach()[None], forces=forces
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
 #include <lockstep/io/files.h>
+#include <lockstep/io/files/fence.h>
 #include <lockstep/io/files/tensor_types.h>
 #include <lockstep/io/hdf5/hdf5.h>
 #include <lockstep/runtime/log.h>
@@ -14,6 +15,7 @@
 namespace lockstep::detail {
 namespace {
 
+// Format 1's first release staged its saves beside the checkpoints.
 constexpr std::string_view temporary_prefix = ".partial-";
 // A checkpoint that makes way for a new one of the same step. It counts as a checkpoint until it is removed.
 constexpr std::string_view replaced_suffix = ".replaced";
@@ -47,7 +49,8 @@ std::vector<fs::path> users_files(const fs::path& checkpoint) {
 
 void hand_over_users_files(const fs::path& replaced, const fs::path& successor) {
   std::error_code left_in_place;
-  for (const fs::path& file : users_files(replaced)) fs::rename(file, successor / file.filename(), left_in_place);
+  for (const fs::path& file : users_files(replaced))
+    fs::rename(file, behind_fence(successor) / file.filename(), left_in_place);
 }
 
 }  // namespace
@@ -160,10 +163,12 @@ std::optional<StoredCheckpoint> CheckpointFolder::last_published() {
   }
 }
 
+fs::path CheckpointFolder::staging() const { return Fence::staging_for(path_of(0)).value(); }
+
 // Renamed first, so that a kill leaves no half of a checkpoint under its name.
 void CheckpointFolder::discard(const fs::path& checkpoint) {
   if (!users_files(checkpoint).empty()) return;
-  const fs::path doomed = folder_ / concat(temporary_prefix, "old-", checkpoint.filename().string());
+  const fs::path doomed = staging() / concat("old-", checkpoint.filename().string());
   std::error_code problem;
   fs::rename(checkpoint, doomed, problem);
   if (!problem) leftovers_.insert(doomed);
@@ -193,14 +198,14 @@ void CheckpointFolder::tidy() {
       hand_over_users_files(entry, original);
       discard(entry);
     } else {
-      fs::rename(entry, original);
+      fs::rename(entry, behind_fence(original));
     }
   }
   remove_leftovers();
 }
 
 fs::path CheckpointFolder::begin(int64_t step) const {
-  fs::path temporary = folder_ / concat(temporary_prefix, path_of(step).filename().string());
+  fs::path temporary = staging() / path_of(step).filename();
   fs::create_directory(temporary);
   return temporary;
 }
@@ -217,7 +222,7 @@ void CheckpointFolder::publish(const fs::path& temporary, Manifest& manifest) {
   const fs::path target = path_of(manifest.step);
   const fs::path replaced = concat(target.string(), replaced_suffix);
   const bool replaces = fs::exists(target);
-  if (replaces) fs::rename(target, replaced);
+  if (replaces) fs::rename(target, behind_fence(replaced));
   fs::rename(temporary, target);
   sync_path(folder_);
   // With the first checkpoint, the names of the folders above it must last too.

@@ -64,6 +64,7 @@ class CheckpointFolder {
   };
 
   std::deque<Published>& published();
+  std::filesystem::path staging() const;
   void discard(const std::filesystem::path& checkpoint);
   void remove_leftovers();
 

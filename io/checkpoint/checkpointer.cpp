@@ -1,3 +1,4 @@
+#include <ctime>
 #include <functional>
 
 #include <lockstep/collectives/ranks.h>
@@ -20,6 +21,12 @@ void load_all_weights(const StateReader& state, const Weights& weights) {
   for (const auto& [name, tensor] : tensors) state.read_into(name, tensor);
 }
 
+double thread_cpu_seconds() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
+}
+
 }  // namespace
 
 struct Checkpointer::Parts {
@@ -38,6 +45,7 @@ struct Checkpointer::Parts {
   Settings settings;
   std::optional<int64_t> spared;
   std::shared_ptr<std::atomic<double>> last_save_seconds = std::make_shared<std::atomic<double>>(0);
+  std::shared_ptr<std::atomic<double>> last_cpu_seconds = std::make_shared<std::atomic<double>>(0);
   std::shared_ptr<std::atomic<bool>> saving = std::make_shared<std::atomic<bool>>(false);
   detail::Worker worker;
 
@@ -160,10 +168,14 @@ void Checkpointer::save(int64_t step, Interim interim) {
   snapshot->start_copies();
   *parts_->saving = true;
   parts_->worker.submit([writer = parts_->writer, snapshot, spared = parts_->spared, started,
-                         seconds = parts_->last_save_seconds, saving = parts_->saving] {
+                         seconds = parts_->last_save_seconds, cpu_seconds = parts_->last_cpu_seconds,
+                         saving = parts_->saving] {
     try {
+      const double cpu_before = thread_cpu_seconds();
       snapshot->finish_copies();
       writer->write(*snapshot, spared);
+      ++detail::activity().saves;
+      *cpu_seconds = thread_cpu_seconds() - cpu_before;
       *seconds = detail::now_seconds() - started;
       *saving = false;
     } catch (const std::exception&) {
@@ -186,6 +198,8 @@ void Checkpointer::wait() {
 bool Checkpointer::is_saving() const { return *parts_->saving; }
 
 double Checkpointer::last_save_seconds() const { return *parts_->last_save_seconds; }
+
+double Checkpointer::last_save_cpu_seconds() const { return *parts_->last_cpu_seconds; }
 
 void Checkpointer::spare(std::optional<int64_t> step) { parts_->spared = step; }
 

@@ -5,6 +5,7 @@
 
 #include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
+#include <lockstep/io/files/fence.h>
 
 namespace lockstep::detail {
 namespace {
@@ -42,9 +43,9 @@ std::string file_of_shard(const std::string& name, size_t number, size_t count) 
 void remove_shards(const fs::path& index, const std::string& name) {
   if (!fs::exists(index)) return;
   const std::map<std::string, std::string> listed = shard_of_each_tensor(index);
-  fs::remove(index);
+  remove_file(index);
   for (const auto& [tensor, shard] : listed) {
-    if (shard.starts_with(name + '-')) fs::remove(index.parent_path() / fs::path(shard).filename());
+    if (shard.starts_with(name + '-')) remove_file(index.parent_path() / fs::path(shard).filename());
   }
 }
 
@@ -99,7 +100,7 @@ std::string write_hub_weights(const fs::path& folder, const std::string& name, c
     }
   }
   listing["metadata"]["total_size"] = total;
-  fs::remove(folder / single);
+  remove_file(folder / single);
   replace_file(folder / index, listing.dump(1) + '\n');
   return index;
 }

@@ -13,6 +13,7 @@
 #include <zlib.h>
 
 #include <lockstep/io/files.h>
+#include <lockstep/io/files/fence.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/memory.h>
 #include <lockstep/runtime/option_names.h>
@@ -160,7 +161,8 @@ void File::start_sync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RAN
 void sync_path(const fs::path& path) { File(path.empty() ? "." : path, O_RDONLY).sync(); }
 
 void replace_file(const fs::path& path, const std::function<void(const fs::path&)>& write) {
-  const fs::path temporary = path.parent_path() / concat('.', path.filename().string(), ".partial");
+  const fs::path temporary =
+      Fence::staging_for(path).value_or(path.parent_path()) / concat('.', path.filename().string(), ".partial");
   try {
     write(temporary);
     sync_path(temporary);

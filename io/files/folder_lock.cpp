@@ -13,6 +13,7 @@
 #include <lockstep/runtime/log.h>
 #include <lockstep/runtime/mpi.h>
 #include <lockstep/runtime/option_names.h>
+#include <lockstep/runtime/supervision.h>
 
 namespace lockstep::detail {
 namespace {
@@ -21,7 +22,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* file_name = ".claim";
 
-// The lines of a lock.
+// The lines of a lock. One more may name its supervisor and its generation.
 enum Line : uint8_t { host, process, started, process_table, beats, line_count };
 
 // Empty if there is no such file. A network file system's error is often gone a moment later.
@@ -34,15 +35,6 @@ std::string contents(const fs::path& file) {
       if (tries == 5) throw;
       std::this_thread::sleep_for(100ms);
     }
-  }
-}
-
-// A holder that cannot read its own lock goes on, as nothing says that it has lost it.
-std::string contents_or_nothing(const fs::path& file) {
-  try {
-    return contents(file);
-  } catch (const Error&) {
-    return "";
   }
 }
 
@@ -81,6 +73,14 @@ bool holder_lives(const fs::path& file, const std::string& lock) {
   return false;
 }
 
+// Nothing unless the lock is of this process's own supervisor.
+std::optional<bool> is_of_earlier_start(const std::string& lock) {
+  const std::optional<Supervision>& own = Supervision::of_process();
+  const std::vector<std::string> lines = split(lock, '\n');
+  if (!own || lines.size() <= line_count || !lines[line_count].starts_with(own->id + ' ')) return std::nullopt;
+  return parse_integer(lines[line_count].substr(own->id.size() + 1)) < own->generation;
+}
+
 [[noreturn]] void refuse(const fs::path& file) {
   const std::vector<std::string> lines = split(contents(file), '\n');
   throw InputError(quote_path(file.parent_path()), " is in use by another job",
@@ -94,27 +94,28 @@ std::string beat_line(int64_t count) { return concat(std::setw(12), count, '\n')
 
 }  // namespace
 
-FolderLock::FolderLock(const fs::path& folder) : file_(folder / file_name) {
+FolderLock::FolderLock(const fs::path& folder) : fence_(folder), file_(folder / file_name) {
   const std::string id = std::to_string(getpid());
   owner_ = concat(host_name(), '\n', id, '\n', start_time(id), '\n', this_process_table(), '\n');
-  std::error_code problem;
-  fs::create_directories(folder, problem);
-  if (!problem && access(folder.c_str(), W_OK) != 0) problem.assign(errno, std::generic_category());
-  if (problem)
-    refuse_output_folder(concat("cannot write to ", quote_path(folder), ": ", problem.message()), problem.value());
-
   if (fs::exists(file_)) {
     const std::string found = contents(file_);
-    if (holder_lives(file_, found) || (fs::exists(file_) && contents(file_) != found)) refuse(file_);
-    fs::remove(file_);
+    const std::optional<bool> is_outdated = is_of_earlier_start(found);
+    if (is_outdated ? !*is_outdated : holder_lives(file_, found) || (fs::exists(file_) && contents(file_) != found))
+      refuse(file_);
+    remove_file(file_);
   }
   try {
-    File(file_, O_WRONLY | O_CREAT | O_EXCL).append(owner_ + beat_line(0));
+    const std::optional<Supervision>& supervision = Supervision::of_process();
+    claim_.emplace(behind_fence(file_), O_WRONLY | O_CREAT | O_EXCL);
+    claim_->append(owner_ + beat_line(0) +
+                   (supervision ? concat(supervision->id, ' ', supervision->generation, '\n') : ""));
+    claim_->start_sync();
   } catch (const FileError& error) {
-    if (error.reason == EEXIST) refuse(file_);
-    fs::remove(file_, problem);
+    if (error.reason == EEXIST || fence_.is_shut_out()) refuse(file_);
+    if (std::error_code ignored; claim_) fs::remove(behind_fence(file_), ignored);
     refuse_output_folder(error.what(), error.reason);
   }
+  fence_.shut_out_others();
   heart_ = std::thread([this] { beat(); });
 }
 
@@ -131,21 +132,25 @@ FolderLock::~FolderLock() {
   released_.notify_all();
   heart_.join();
   std::error_code ignored;
-  if (contents_or_nothing(file_).starts_with(owner_)) fs::remove(file_, ignored);
+  claim_.reset();
+  fs::rename(file_, fence_.staging() / file_name, ignored);
 }
 
 void FolderLock::beat() {
   std::unique_lock lock(mutex_);
   for (int64_t count = 1; !released_.wait_for(lock, 1s, [&] { return releasing_; }); ++count) {
-    const std::string found = contents_or_nothing(file_);
-    if (!found.empty() && !found.starts_with(owner_)) {
+    if (fence_.is_shut_out()) {
       abort_with(concat("another job has taken over ", quote_path(file_.parent_path()), ", so this one ends."),
                  exit_code::failed);
     }
-    // Reopened each time, as NFS shows a change to other hosts only after a close. If the folder cannot be
-    // written, the next save says so.
-    std::fstream stream(file_, std::ios::in | std::ios::out);
-    stream << owner_ << beat_line(count);
+    // To the file as it was opened, and so never to a successor's.
+    try {
+      const std::string line = beat_line(count);
+      claim_->write_at(owner_.size(), line.data(), line.size());
+      claim_->start_sync();
+    } catch (const FileError&) {
+      continue;  // If the folder cannot be written, the next save says so.
+    }
   }
 }
 

@@ -6,12 +6,16 @@
 #include <string>
 #include <thread>
 
+#include <lockstep/io/files.h>
+#include <lockstep/io/files/fence.h>
+
 namespace lockstep::detail {
 
 /// Keeps a second job out of a folder while it lives, and makes the folder if need be.
 ///
 /// File locks fail on many cluster file systems, so the lock is a file that names its process and is rewritten
 /// every second. On the same host a dead process is recognised at once; from another, by ten seconds of silence.
+/// A supervisor's later start need not wait. Whoever takes the lock shuts all earlier holders out with a Fence.
 class FolderLock {
  public:
   /// Throws an InputError if a living job holds the folder.
@@ -26,7 +30,9 @@ class FolderLock {
  private:
   void beat();
 
+  Fence fence_;
   std::filesystem::path file_;
+  std::optional<File> claim_;
   std::string owner_;
   std::mutex mutex_;
   std::condition_variable released_;

@@ -118,9 +118,7 @@ Loader::Loader(World& world, std::shared_ptr<const Dataset> data, LoaderOptions 
   }
   if (!data_ || data_->size() < 1 || samples_per_epoch() < 1) throw InputError("the data set has no samples");
 
-  const int64_t ranks = options_.main_only ? 1 : world.size();
-  batch_size_ = options_.batch_size.value_or(options_.global_batch ? at::ceil_div(*options_.global_batch, ranks) : 32);
-  global_batch_ = options_.global_batch.value_or(batch_size_ * ranks * options_.accumulate.value_or(1));
+  plan_for(world.size());
   if (batch_size_ > global_batch_) {
     throw InputError(option("batch-size"), " ", batch_size_, " is more than ", option("global-batch"), " ",
                      global_batch_, ". Lower the first or raise the second.");
@@ -128,6 +126,30 @@ Loader::Loader(World& world, std::shared_ptr<const Dataset> data, LoaderOptions 
 }
 
 Loader::~Loader() = default;
+
+void Loader::plan_for(int ranks) {
+  const int64_t planned = options_.main_only ? 1 : ranks;
+  batch_size_ =
+      options_.batch_size.value_or(options_.global_batch ? at::ceil_div(*options_.global_batch, planned) : 32);
+  global_batch_ = options_.global_batch.value_or(batch_size_ * planned * options_.accumulate.value_or(1));
+  if (ranks == world_.size() || !world_.forward_communicates()) return;
+  const int64_t meeting = std::min(global_batch_, batch_size_ * planned);
+  if (!fit_micro_batch_to(meeting)) throw InputError("the first start's ", cannot_meet(meeting));
+}
+
+// On another rank count, the micro-batch changes so that the same samples meet. False if it cannot.
+bool Loader::fit_micro_batch_to(int64_t meeting) {
+  if (meeting == samples_that_meet()) return true;
+  if (options_.batch_size || (meeting != global_batch_ && meeting % world_.size() != 0)) return false;
+  batch_size_ = at::ceil_div<int64_t>(meeting, world_.size());
+  return true;
+}
+
+std::string Loader::cannot_meet(int64_t meeting) const {
+  return concat("synced batch norm or all_gather covered ", counted(meeting, "sample"), ", and on ",
+                counted(world_.size(), "rank"), " it would cover ", samples_that_meet(), ". Drop ",
+                option("batch-size"), " and use a rank count that divides ", meeting, ".");
+}
 
 int64_t Loader::samples_per_epoch() const { return options_.sampler ? options_.sampler->samples : data_->size(); }
 int64_t Loader::batch_size() const { return batch_size_; }
@@ -200,19 +222,6 @@ int64_t Loader::samples_that_meet() const {
   return world_.forward_communicates() ? std::min(global_batch_, batch_size_ * world_.size()) : 0;
 }
 
-// On another rank count, the micro-batch changes so that synced batch norm covers the same samples.
-void Loader::keep_samples_together(const StateReader& state) {
-  const int64_t saved = state.has("samples that meet") ? state.integer("samples that meet") : 0;
-  if (saved == 0 || samples_that_meet() == 0 || saved == samples_that_meet()) return;
-  if (options_.batch_size || (saved != global_batch_ && saved % world_.size() != 0)) {
-    throw InputError("cannot resume from ", quote(state.path().string()),
-                     ": its synced batch norm or all_gather covered ", counted(saved, "sample"), ", and on ",
-                     counted(world_.size(), "rank"), " it would cover ", samples_that_meet(), ". Drop ",
-                     option("batch-size"), " and use a rank count that divides ", saved, ".");
-  }
-  batch_size_ = at::ceil_div<int64_t>(saved, world_.size());
-}
-
 void Loader::save(StateWriter& state) const {
   state.put("samples that meet", samples_that_meet());
   state.put("updates", updates_done_);
@@ -247,7 +256,9 @@ void Loader::load(StateReader& state) {
   if (other_accumulate)
     state.refuse("the global batch", saved_global, *options_.accumulate * saved_batch * world_.size());
   const std::pair asked(std::exchange(global_batch_, saved_global), std::exchange(batch_size_, saved_batch));
-  keep_samples_together(state);
+  const int64_t meeting = state.has("samples that meet") ? state.integer("samples that meet") : 0;
+  if (meeting > 0 && world_.forward_communicates() && !fit_micro_batch_to(meeting))
+    throw InputError("cannot resume from ", quote(state.path().string()), ": its ", cannot_meet(meeting));
   if (asked != std::pair(global_batch_, batch_size_))
     world_.print("Keeping the checkpoint's global batch of ", global_batch_, " in micro-batches of ", batch_size_, ".");
   updates_done_ = state.integer("updates");

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <lockstep/io/files/fence.h>
 #include <lockstep/io/run_log.h>
 
 namespace lockstep::detail {
@@ -9,7 +10,7 @@ namespace lockstep::detail {
 std::string_view LogJournal::rest_of(std::string_view log, size_t most) {
   if (log.size() - bytes_ <= most) return log.substr(bytes_);
   try {
-    const File file(file_, O_WRONLY | O_CREAT);
+    const File file(behind_fence(file_), O_WRONLY | O_APPEND | O_CREAT);
     if (file.size() != offset_ + bytes_) {  // An earlier start has gone further, or elsewhere.
       offset_ = file.size();
       bytes_ = 0;

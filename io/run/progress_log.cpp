@@ -58,8 +58,29 @@ std::string phases_line(int64_t step, const std::vector<Scores>& by_rank) {
 
 std::string best_line(int64_t step) { return dump({{"event", "best"}, {"step", step}}); }
 
+std::string restart_line(const Restart& restart, const std::string& id) {
+  return dump({{"event", "restart"},
+               {"step", restart.step},
+               {"cause", restart.cause},
+               {"updates_lost", restart.updates_lost},
+               {"nodes", restart.nodes},
+               {"seconds", restart.seconds},
+               {"id", id}});
+}
+
 void replay_progress(const std::string& lines, const std::string& source, RecordedRun& run) {
-  for_each_line(lines, source, [&](const Json& event) { replay(event, run); });
+  std::map<std::string, size_t> restart_of_id;
+  for_each_line(lines, source, [&](const Json& event) {
+    replay(event, run);
+    if (event.at("event") != "restart") return;
+    const size_t index = restart_of_id.emplace(event.at("id"), restart_of_id.size()).first->second;
+    run.restarts.resize(restart_of_id.size());
+    run.restarts[index] = {.cause = event.at("cause"),
+                           .step = event.at("step"),
+                           .updates_lost = event.at("updates_lost"),
+                           .nodes = event.at("nodes"),
+                           .seconds = event.at("seconds").get<Scores>()};
+  });
 }
 
 }  // namespace lockstep::detail

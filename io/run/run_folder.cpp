@@ -7,8 +7,10 @@
 #include <lockstep/io/checkpoint/checkpoint_folder.h>
 #include <lockstep/io/checkpoint/hub_weights.h>
 #include <lockstep/io/files.h>
+#include <lockstep/io/files/fence.h>
 #include <lockstep/io/prediction_file.h>
 #include <lockstep/io/run_folder.h>
+#include <lockstep/io/run_log.h>
 #include <lockstep/runtime/console.h>
 #include <lockstep/runtime/error.h>
 #include <lockstep/runtime/log.h>
@@ -75,29 +77,46 @@ void RunFolder::refuse_others_files() const {
   }
 }
 
+void RunFolder::prepare_to_take_over() {
+  if (!fence_) fence_ = std::make_unique<Fence>(path_);
+}
+
+void RunFolder::take_over() const { fence_->shut_out_others(); }
+
 void RunFolder::open() {
   // This file comes first, as it marks the folder as a run's.
-  progress_ = std::make_unique<File>(path_ / "progress.jsonl", O_WRONLY | O_APPEND | O_CREAT);
-  set_log_file(path_ / "run.log");
-  metrics_ = std::make_unique<File>(path_ / "metrics.jsonl", O_WRONLY | O_APPEND | O_CREAT);
+  progress_ = std::make_unique<File>(behind_fence(path_ / "progress.jsonl"), O_WRONLY | O_APPEND | O_CREAT);
+  set_log_file(behind_fence(path_ / "run.log"));
+  metrics_ = std::make_unique<File>(behind_fence(path_ / "metrics.jsonl"), O_WRONLY | O_APPEND | O_CREAT);
 }
 
 void RunFolder::begin(const Settings& settings, const std::string& lines) {
+  // As new files, which an earlier start that still has the old ones open cannot add to.
   replace_file(path_ / "progress.jsonl", read_whole_lines("progress.jsonl"));
+  replace_file(path_ / "run.log", read("run.log"));
   replace_file(path_ / "config.yaml", to_yaml(settings));
   replace_file(path_ / "metrics.jsonl", lines);
   open();
 }
 
 void RunFolder::withdraw_results() const {
-  for (const char* name : {"summary.json", "predictions-valid.h5", "predictions-test.h5"}) fs::remove(path_ / name);
+  for (const char* name : {"summary.json", "predictions-valid.h5", "predictions-test.h5"}) remove_file(path_ / name);
 }
 
 void RunFolder::append(const std::string& lines) const { metrics_->append(lines); }
 
 void RunFolder::note(const std::string& line) const { progress_->append(line); }
 
-void RunFolder::write_summary(const Summary& summary) const { replace_file(path_ / "summary.json", to_text(summary)); }
+void RunFolder::write_summary(Summary summary) const {
+  std::string restarts;
+  for (const std::string& line : split(read_whole_lines("progress.jsonl"), '\n')) {
+    if (line.starts_with(R"({"event":"restart")")) restarts += line + '\n';
+  }
+  RecordedRun recorded;
+  replay_progress(restarts, quote_path(path_ / "progress.jsonl"), recorded);
+  summary.restarts = std::move(recorded.restarts);
+  replace_file(path_ / "summary.json", to_text(summary));
+}
 
 void RunFolder::write_trace(const std::vector<std::string>& events) const {
   replace_file(path_ / "trace.json",

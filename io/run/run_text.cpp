@@ -89,6 +89,14 @@ std::string to_text(const Summary& summary) {
   for (const auto& [name, count] : summary.counts) document[name] = count;
   for (const auto& [name, fact] : summary.facts) document[name] = fact;
   document["resumed_from_step"] = summary.resumed_from_step ? Json(*summary.resumed_from_step) : Json();
+  document["restarts"] = Json::array();
+  for (const Restart& each : summary.restarts) {
+    document["restarts"].push_back({{"cause", each.cause},
+                                    {"step", each.step},
+                                    {"updates_lost", each.updates_lost},
+                                    {"nodes", each.nodes},
+                                    {"seconds", each.seconds}});
+  }
   document["best"] = summary.best ? encode(*summary.best) : Json();
   document["test"] = summary.test ? encode(*summary.test) : Json();
   document["tested_weights"] = summary.tested_weights;

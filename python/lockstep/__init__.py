@@ -7,4 +7,15 @@ from lockstep.hub import InputError, prepare, save
 from lockstep.tracing.gathering import all_gather
 from lockstep.weights import convert_weights, load, restore
 
-__all__ = ["ExportError", "InputError", "all_gather", "convert_weights", "export", "load", "prepare", "restore", "save", "write_data"]
+__all__ = [
+    "ExportError",
+    "InputError",
+    "all_gather",
+    "convert_weights",
+    "export",
+    "load",
+    "prepare",
+    "restore",
+    "save",
+    "write_data",
+]

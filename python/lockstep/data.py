@@ -78,7 +78,9 @@ def as_array(name: str, values: Any) -> NDArray[Any] | Joined:  # noqa: ANN401
     if kinds == {"U"} and even:
         return np.array([row.tolist() for row in rows], h5py.string_dtype())
     if not kinds <= set("biufc") or len({(row.ndim, row.shape[1:]) for row in rows}) > 1:
-        raise ValueError(f"{name!r} must hold strings, or numbers that differ at most in their first size, with no None")
+        raise ValueError(
+            f"{name!r} must hold strings, or numbers that differ at most in their first size, with no None"
+        )
     if of_graphs or (not even and (rows[0].ndim > 1 or "c" in kinds)):
         return Joined(rows)
     if even:

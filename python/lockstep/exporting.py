@@ -235,7 +235,9 @@ def checked_program(state: ModelState, call: Example, dynamic_length: bool | Non
     )
     first = next(node.meta["val"] for node in given if isinstance(node.meta.get("val"), Tensor))
     if call.length and isinstance(first.shape[1], int):
-        call = replace(call, sequences=frozenset(), targets=frozenset())  # The model takes only this length, and the archive says so.
+        call = replace(
+            call, sequences=frozenset(), targets=frozenset()
+        )  # The model takes only this length, and the archive says so.
     show_progress(model, f"comparing the graph for {mode_of(model)} with the model")
     checks.check(program, state, call, longest_of(model))
     return program

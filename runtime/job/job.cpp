@@ -14,6 +14,7 @@
 #include <lockstep/runtime/log.h>
 #include <lockstep/runtime/mpi.h>
 #include <lockstep/runtime/option_names.h>
+#include <lockstep/runtime/supervision.h>
 #include <lockstep/runtime/threads/alarm.h>
 #include <lockstep/runtime/worker.h>
 
@@ -25,7 +26,7 @@ struct Job {
   bool started = false;
   bool ended = false;
   bool owns_mpi = false;
-  bool supervised = false;
+  bool guarded = false;
   double stall_timeout_seconds = 60;
   std::terminate_handler earlier_handler = nullptr;
 };
@@ -93,7 +94,7 @@ std::set<int> ranks_failing_too() {
 // Returns only if every rank failed. Then all can end in good order; otherwise the rest must be killed.
 int fail(const Failure& failure) {
   const auto fuse = fuse_for("report an error");
-  if (job().supervised && !job().ended) start_job();  // Bad options fail before there is a World.
+  if (job().guarded && !job().ended) start_job();  // Bad options fail before there is a World.
   if (!job().started || !mpi_running()) {
     log(Level::error, failure.message);
     return failure.exit_code;
@@ -109,6 +110,7 @@ int fail(const Failure& failure) {
             ? concat("rank ", comm.rank(), " on ", host_name(),
                      others > 0 ? concat(" (and ", counted(others, "other rank"), ")") : "", ": ", failure.message)
             : failure.message);
+    send_last_heartbeat(failure.exit_code, failure.message, !everyone);
   } else if (!everyone) {
     std::this_thread::sleep_for(std::chrono::seconds(5));  // The lowest rank speaks and ends the job.
   }
@@ -176,18 +178,19 @@ std::unique_ptr<Alarm> fuse_for(const char* verb) {
 
 void set_stall_timeout(double seconds) { job().stall_timeout_seconds = seconds; }
 
-void end_job_unless_supervised() {
-  if (job().supervised) return;
+void end_job_unless_guarded() {
+  if (job().guarded) return;
   end_job();
   job().started = false;
   job().failures = {};
   std::set_terminate(job().earlier_handler);
 }
 
-int supervise(const std::function<int()>& program) {
-  job().supervised = true;
+int run_guarded(const std::function<int()>& program) {
+  job().guarded = true;
   try {
     const int code = program();
+    send_last_heartbeat(code);
     end_job();
     return code;
   } catch (...) {

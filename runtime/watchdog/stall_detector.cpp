@@ -52,11 +52,13 @@ std::optional<StallDetector::Finding> StallDetector::judge(double now, double si
   std::vector<std::string> late;
   std::set<std::string> living_hosts{hosts_[rank_]};
   double longest = 0;
+  double longest_silence = 0;
   bool all_wait = !works_in_slow_phase(*peers_[rank_].status);
   for (size_t rank = 0; rank < peers_.size(); ++rank) {
     const Peer& peer = peers_[rank];
     if (rank == rank_) continue;
     const bool silent = now - peer.heard > silence;
+    if (silent) longest_silence = std::max(longest_silence, now - peer.heard);
     if (!silent) living_hosts.insert(hosts_[rank]);
     if (silent || (peer.status && peer.excused < peer.heard)) {
       late.push_back(
@@ -70,6 +72,7 @@ std::optional<StallDetector::Finding> StallDetector::judge(double now, double si
 
   if (!late.empty()) {
     return Finding{.seconds = longest,
+                   .silent_seconds = longest_silence,
                    .message = concat(abridged(late, "; "), ", and has kept ", name(rank_), " waiting for ",
                                      readable_duration(longest), " in ", where(*peers_[rank_].status)),
                    .host_lost = living_hosts.size() < std::set(hosts_.begin(), hosts_.end()).size()};

@@ -29,6 +29,7 @@ class StallDetector {
 
   struct Finding {
     double seconds = 0;
+    double silent_seconds = 0;  ///< For which some rank has not answered.
     std::string message;
     bool host_lost = false;  ///< No rank of some other host answers.
   };

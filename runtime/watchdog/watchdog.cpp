@@ -37,11 +37,12 @@ RankStatus decode(const std::string& text) {
 
 }  // namespace
 
-Watchdog::Watchdog(MpiComm comm, std::vector<std::string> hosts, double timeout_seconds)
+Watchdog::Watchdog(MpiComm comm, std::vector<std::string> hosts, double timeout_seconds, double silence_timeout_seconds)
     : comm_(std::move(comm)),
       hosts_(std::move(hosts)),
       timeout_(timeout_seconds),
-      period_(std::clamp(timeout_seconds / 10, 2 * tick_seconds, 5.0)),
+      silence_timeout_(std::min(timeout_seconds, silence_timeout_seconds)),
+      period_(std::clamp(silence_timeout_ / 10, 2 * tick_seconds, 5.0)),
       thread_([this] { run(); }) {}
 
 Watchdog::~Watchdog() {
@@ -111,9 +112,9 @@ void Watchdog::watch() {
   }
   const auto finding = judge_->judge(clock_, silence);
   if (!finding) return;
-  if (finding->seconds >= timeout_) {
+  if (finding->seconds >= timeout_ || finding->silent_seconds >= silence_timeout_) {
     log(Level::error, concat("stall: ", finding->message, ". Ending the job. If this much waiting is normal, raise ",
-                             option("stall-timeout"), "."));
+                             option(finding->seconds >= timeout_ ? "stall-timeout" : "silence-timeout"), "."));
     if (finding->host_lost) make_mpirun_give_up();
     abort_promptly(exit_code::failed);
   }

@@ -16,7 +16,7 @@ namespace lockstep::detail {
 /// and there is one message.
 class Watchdog {
  public:
-  Watchdog(MpiComm comm, std::vector<std::string> hosts, double timeout_seconds);
+  Watchdog(MpiComm comm, std::vector<std::string> hosts, double timeout_seconds, double silence_timeout_seconds);
   ~Watchdog();
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -34,6 +34,7 @@ class Watchdog {
   MpiComm comm_;
   std::vector<std::string> hosts_;
   double timeout_;
+  double silence_timeout_;
   double period_;  // Between rounds of questions.
   double clock_ = 0;
   uint64_t watched_collective_ = 0;

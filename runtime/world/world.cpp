@@ -134,6 +134,7 @@ World::World(const WorldOptions& options, const detail::Gpus* gpus) : state_(std
   if (options.keep_freed_memory) state_->settings.keep_freed_memory();
   state_->settings.prepare_for_files();  // Before there are threads, as it sets a variable of the environment.
   if (!(options.stall_timeout_seconds >= 0)) throw InputError(option("stall-timeout"), " must not be negative");
+  if (!(options.silence_timeout_seconds >= 1)) throw InputError(option("silence-timeout"), " must be at least 1s");
   detail::set_stall_timeout(options.stall_timeout_seconds);
   // The watchdog needs MPI, so until it runs there is only this rank's own clock.
   const auto fuse = detail::fuse_for("start");
@@ -144,7 +145,8 @@ World::World(const WorldOptions& options, const detail::Gpus* gpus) : state_(std
   place_on_cores(*state_);
   place_on_device(*state_, gpus);
   if (size() > 1 && options.stall_timeout_seconds > 0) {
-    state_->watchdog.emplace(state_->all.duplicate(), state_->hosts, options.stall_timeout_seconds);
+    state_->watchdog.emplace(state_->all.duplicate(), state_->hosts, options.stall_timeout_seconds,
+                             options.silence_timeout_seconds);
   }
   require_possible(options.transport);
 }
@@ -157,7 +159,7 @@ World::~World() {
     state_->all.barrier();
   }
   state_.reset();
-  detail::end_job_unless_supervised();
+  detail::end_job_unless_guarded();
 }
 
 int World::rank() const { return state_->all.rank(); }
@@ -206,7 +208,7 @@ void World::local_main_first(const std::function<void()>& section) const {
   run_first_on(*this, is_local_main(), section);
 }
 
-int run(const std::function<int()>& program) { return detail::supervise(program); }
+int run(const std::function<int()>& program) { return detail::run_guarded(program); }
 
 bool go_on_alone() {
   if (std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) return true;

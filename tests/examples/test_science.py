@@ -101,7 +101,9 @@ def test_a_gru_on_hourly_values_matches_windows_cut_by_hand():
     run("predict out load.csv --output p.csv")
     last = pandas.read_csv("p.csv").iloc[-1]
     assert (last["row"], last["station"], last["time"]) == (119, "south", "2024-01-03 11:00:00")
-    np.testing.assert_allclose(last[["load_1", "load_2", "load_3"]].astype(float), model(stations[1][None, -24:])[0].detach())
+    np.testing.assert_allclose(
+        last[["load_1", "load_2", "load_3"]].astype(float), model(stations[1][None, -24:])[0].detach()
+    )
 
 
 def test_a_force_field_matches_the_batches_of_pytorch_geometric():
@@ -143,7 +145,9 @@ def test_two_towers_match_the_whole_batch_in_one_process(cluster):
     towers = example("towers")
     model, data = towers.Towers(), towers.pairs(102)
     lockstep.write_data("pairs.h5", data)
-    lockstep.export(model, towers.pairs(4), "m.pt2", methods={"embed_spectrum": data["spectrum"][:2], "shapes": data["shape"][:2]})
+    lockstep.export(
+        model, towers.pairs(4), "m.pt2", methods={"embed_spectrum": data["spectrum"][:2], "shapes": data["shape"][:2]}
+    )
     # The last update has two samples, so two of three ranks are idle.
     batches = list(zip(*(each.double().split(50) for each in data.values()), strict=True))
     flags = "--model m.pt2 --train pairs.h5 --test pairs.h5 --global-batch 50"

@@ -85,7 +85,7 @@ def main():
             newest = now
             if fault and status != 0:
                 faults[fault] += 1
-                in_a_save += any(Path(output, "checkpoints").glob(".partial-*"))
+                in_a_save += any(Path(output, "checkpoints").glob(".start-*/step-*"))
         assert_same_run(output, "whole")
         for name in ("best", "ema"):
             assert_close(weights(output, name), weights("whole", name), 0)

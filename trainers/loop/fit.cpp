@@ -4,6 +4,7 @@
 #include <lockstep/io/run_log.h>
 #include <lockstep/runtime/activity.h>
 #include <lockstep/runtime/option_names.h>
+#include <lockstep/runtime/supervision.h>
 #include <lockstep/trainers/loop/evaluator.h>
 #include <lockstep/trainers/loop/fit.h>
 #include <lockstep/trainers/loop/run_summary.h>
@@ -56,6 +57,7 @@ Fit::Fit(TrainerState& trainer, const DataPointer& train, const DataPointer& val
                    trainer.task.has_batch_norm();
   if (options_.sync_batch_norm || syncs_unasked_) sync_batch_norm_.emplace(world_);
   if (trainer.task.gathers_rows()) row_gathering_.emplace(world_);
+  if (const auto& supervision = Supervision::of_process()) loader_.plan_for(supervision->first_ranks);
   if (options_.optimizers.empty()) add_optimizer("", trainer.weights, options_.optimizer);
   for (const auto& [module, own_options] : options_.optimizers) {
     Weights weights;
@@ -111,8 +113,10 @@ void Fit::run() {
     update();
     if (valid_ && due(options_.evaluation.every, evaluation_timer_)) validate(Interruptible::yes);
     if (const Every& every = options_.output.checkpoint_every; due(every, checkpoint_timer_))
-      checkpoint(interim_asked_ && !on_schedule(every) && !over() && !leaving() ? Interim::yes : Interim::no);
-    ask_for_interim_checkpoint();
+      checkpoint(save_asked_ && every.unit == Every::Unit::epochs && !on_schedule(every) && !over() && !leaving()
+                     ? Interim::yes
+                     : Interim::no);
+    ask_for_checkpoint_by_the_clock();
     if (flags.take(Flag::save_failed) && checkpointer_ != nullptr) checkpointer_->wait();
   }
   progress_.reset();
@@ -140,15 +144,24 @@ bool Fit::on_schedule(const Every& every) const {
   return trainer_.step % (static_cast<int64_t>(every.count) * period) == 0;
 }
 
-// An epoch may take days. So a kill costs at most a quarter of the time so far, within these bounds, unless saving is
-// so slow that it would take more than a twentieth of the time.
-void Fit::ask_for_interim_checkpoint() {
-  if (checkpointer_ == nullptr || !world_.is_main() || options_.output.checkpoint_every.unit != Every::Unit::epochs)
-    return;
-  const double now = now_seconds();
-  const double interval =
-      std::max(std::clamp((now - started_) / 4, 10.0, 600.0), 20 * checkpointer_->last_save_seconds());
-  if (now - checkpoint_timer_.since >= interval && !std::exchange(interim_asked_, true))
+std::optional<double> Fit::seconds_between_saves() const {
+  const Every::Unit unit = options_.output.checkpoint_every.unit;
+  const double last = checkpointer_->last_save_seconds();
+  // An epoch may take days. So a kill costs at most a quarter of the time so far, within these bounds, unless saving is
+  // so slow that it would take more than a twentieth of the time.
+  if (unit == Every::Unit::epochs) return std::max(std::clamp((now_seconds() - started_) / 4, 10.0, 600.0), 20 * last);
+  if (unit != Every::Unit::automatic || checkpointer_->is_saving()) return std::nullopt;
+  // Writing in the background takes its time from the cores that compute, unless a GPU does.
+  const bool takes_cores = world_.device().is_cpu() && !trainer_.sharded;
+  const double cost = last_pause_ + (takes_cores ? checkpointer_->last_save_cpu_seconds() / world_.threads() : 0);
+  constexpr double affordable_share = 0.02;
+  return std::max(1.0, last > 0 ? cost / affordable_share : unmeasured_save_seconds_);
+}
+
+void Fit::ask_for_checkpoint_by_the_clock() {
+  const std::optional<double> interval =
+      checkpointer_ != nullptr && world_.is_main() ? seconds_between_saves() : std::nullopt;
+  if (interval && now_seconds() - checkpoint_timer_.since >= *interval && !std::exchange(save_asked_, true))
     World::flags().raise(Flag::save);
 }
 
@@ -207,6 +220,7 @@ void Fit::begin() {
   if (checkpointer_ != nullptr) deadline_.emplace(world_, options_.time_limit_seconds);
   unmeasured_save_seconds_ = guess_save_seconds(trainer_.weights);
   if (world_.is_main()) progress_.emplace(trainer_.step, last_step());
+  if (world_.is_main()) restart_log_.emplace(trainer_.reporter, trainer_.step, world_.nodes());
   started_ = evaluation_timer_.since = checkpoint_timer_.since = now_seconds();
   if (options_.output.trace) {
     world_.barrier();
@@ -251,6 +265,7 @@ void Fit::update() {
   if (logged) log_update();
   if (step_timer_.has_doubled() && trainer_.reporter.writes())
     trainer_.reporter.note(phases_line(trainer_.step, step_timer_.phases_by_rank(world_)));
+  if (restart_log_) restart_log_->after_update(trainer_.step);
   if (progress_) progress_->advance(last_update_, update.samples, logged);
 }
 
@@ -313,11 +328,13 @@ void Fit::checkpoint(Interim interim) {
   stop_on_its_way_ = World::flags().agreed(Flag::stop);
   if (const auto& best = early_stopping_.best()) checkpointer_->spare(best->step);
   World::flags().take(Flag::save);
+  const double agreed = now_seconds();
   checkpointer_->save(trainer_.step, interim);
-  if (interim == Interim::yes && interim_asked_) world_.print("Saving update ", trainer_.step, ".");
+  last_pause_ = now_seconds() - agreed;
+  if (interim == Interim::yes && save_asked_) world_.print("Saving update ", trainer_.step, ".");
   saved_before_ = std::exchange(last_saved_, trainer_.step);
   checkpoint_timer_.since = started;
-  unsaved_ = interim_asked_ = false;
+  unsaved_ = save_asked_ = false;
   step_timer_.add_checkpoint_pause(now_seconds() - started);
 }
 

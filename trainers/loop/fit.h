@@ -6,6 +6,7 @@
 #include <lockstep/trainers/loop/early_stopping.h>
 #include <lockstep/trainers/loop/trainer_state.h>
 #include <lockstep/trainers/reporting/progress.h>
+#include <lockstep/trainers/reporting/restart_log.h>
 #include <lockstep/trainers/reporting/step_timer.h>
 #include <lockstep/trainers/sync_batch_norm.h>
 #include <lockstep/trainers/trainer.h>
@@ -46,7 +47,8 @@ class Fit final : public Stateful {
   void update();
   void log_update();
   void validate(Interruptible interruptible);
-  void ask_for_interim_checkpoint();
+  std::optional<double> seconds_between_saves() const;
+  void ask_for_checkpoint_by_the_clock();
   void checkpoint(Interim interim = Interim::no);
   Settings settings_to_record() const;
   void finish();
@@ -73,6 +75,8 @@ class Fit final : public Stateful {
   EarlyStopping early_stopping_;
   Checkpointer* checkpointer_ = nullptr;
   std::optional<Progress> progress_;
+  std::optional<RestartLog> restart_log_;
+  double last_pause_ = 0;  // For which the last save held training up.
   StepTimer step_timer_{world_.device()};
   Timer evaluation_timer_{.flag = Flag::evaluate};
   Timer checkpoint_timer_{.flag = Flag::save};
@@ -80,7 +84,7 @@ class Fit final : public Stateful {
   bool unsaved_ = true;
   bool syncs_unasked_ = false;
   double started_ = 0;
-  bool interim_asked_ = false;  // On rank 0.
+  bool save_asked_ = false;  // On rank 0.
   std::optional<int64_t> last_saved_;
   std::optional<int64_t> saved_before_;
   std::optional<double> longest_validation_;

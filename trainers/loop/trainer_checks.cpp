@@ -38,7 +38,7 @@ void validate(const TrainerOptions& options) {
   require(options.max_steps.value_or(0) >= 0, concat(option("max-steps"), " must not be negative."));
   require(options.output.log_every >= 1, concat(option("log-every"), " must be at least 1."));
   require(options.output.keep.value_or(1) >= 1, concat(option("keep"), " must be at least 1, or all."));
-  require(is_valid(options.evaluation.every),
+  require(is_valid(options.evaluation.every) && options.evaluation.every.unit != Every::Unit::automatic,
           concat(option("eval-every"), " must be above 0 and at most a billion, or never."));
   require(is_valid(options.output.checkpoint_every),
           concat(option("checkpoint-every"), " must be above 0 and at most a billion, or never."));

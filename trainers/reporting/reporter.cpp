@@ -44,10 +44,12 @@ std::filesystem::path Reporter::choose_folder() {
   if (path_.empty() && options_.new_subfolder)
     path_ = on_main(world_, [&] { return make_new_run_folder(options_.folder).string(); });
   look();
+  on_main(world_, [&] { folder_->prepare_to_take_over(); });
   return path_ / "checkpoints";
 }
 
 void Reporter::take_over_folder() {
+  on_main(world_, [&] { folder_->take_over(); });
   look();
   if (world_.is_main()) journal_.emplace(path_ / "checkpoints");
 }

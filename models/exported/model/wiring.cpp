@@ -360,7 +360,8 @@ bool Wiring::mixes_samples(const Dataset& data) const {
           data.batch({.rows = std::span(rows).subspan(static_cast<size_t>(begin), micro.rows.size())});
     // A mean over nodes would otherwise hide behind a larger one over graphs.
     for (const ExportedTensor& input : more_inputs_) {
-      if (input.is_target && input.has_node_rows && at::isFloatingType(input.type)) micro.batch.at("input/" + input.name).mul_(1000);
+      if (input.is_target && input.has_node_rows && at::isFloatingType(input.type))
+        micro.batch.at("input/" + input.name).mul_(1000);
     }
     return task.evaluation_step(micro);
   };

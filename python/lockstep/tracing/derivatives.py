@@ -26,13 +26,17 @@ no_gradient.register_fake(torch.empty_like)
 class DerivativeWatch(TorchFunctionMode):
     seen = False
 
-    def __torch_function__(self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:  # noqa: ANN401
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:  # noqa: ANN401
         self.seen |= function is torch.autograd.grad
         return function(*args, **kwargs or {})
 
 
 class StopMarking(TorchFunctionMode):
-    def __torch_function__(self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:  # noqa: ANN401
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:  # noqa: ANN401
         result = function(*args, **kwargs or {})
         stops = function in (Tensor.detach, torch.detach) or not torch.is_grad_enabled()
         if function is torch.autograd.grad:
@@ -75,7 +79,9 @@ def derivatives_written_out(model: nn.Module, arguments: Mapping[str, Any]) -> I
     traced.recompile()
 
     def forward(**given: object) -> object:
-        present = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
+        present = dict(model.named_parameters(remove_duplicate=False)) | dict(
+            model.named_buffers(remove_duplicate=False)
+        )
         return traced.forward({name: present[name] for name in names}, {name: given[name] for name in tensors})
 
     with forward_replaced(model, forward, arguments):

@@ -24,11 +24,15 @@ def attribute_set(owner: object, name: str, value: object | None) -> Iterator[No
 
 
 @contextmanager
-def forward_replaced(model: nn.Module, function: Callable[..., Any], parameters: Iterable[str | inspect.Parameter]) -> Iterator[None]:
+def forward_replaced(
+    model: nn.Module, function: Callable[..., Any], parameters: Iterable[str | inspect.Parameter]
+) -> Iterator[None]:
     """`function` is given the arguments by name, and finds the model's forward as it was."""
     earlier = vars(model).get("forward")
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    signature = inspect.Signature([inspect.Parameter(each, kind) if isinstance(each, str) else each for each in parameters])
+    signature = inspect.Signature(
+        [inspect.Parameter(each, kind) if isinstance(each, str) else each for each in parameters]
+    )
 
     def forward(*values: object, **named: object) -> object:
         with attribute_set(model, "forward", earlier):

@@ -73,7 +73,9 @@ class GraphCounting(TorchFunctionMode):
         self.highest: list[Tensor] = []
         self.read = {"batch", "ptr"}
 
-    def __torch_function__(self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:  # noqa: ANN401
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:  # noqa: ANN401
         leaves = tree_leaves([args, kwargs])
         self.read |= {name for name, value in self.fields.items() if any(value is each for each in leaves)}
         if function is Tensor.item and any(args[0] is each for each in self.highest):
@@ -114,7 +116,10 @@ def taking_fields(model: nn.Module, batch: Any) -> Iterator[GraphExample]:  # no
 def describe_graphs(program: ExportedProgram, example: Example, outputs: list[Tensor]) -> dict[str, list[Any]]:
     """Which inputs and outputs have a row for each node, and which inputs only a loss needs."""
     nodes = len(example.arguments["batch"])
-    needed, waiting = set(), [each for each in program.graph.output_node().all_input_nodes if getattr(each.meta["val"], "ndim", 0)]
+    needed, waiting = (
+        set(),
+        [each for each in program.graph.output_node().all_input_nodes if getattr(each.meta["val"], "ndim", 0)],
+    )
     while waiting:
         if (node := waiting.pop()) not in needed and "sym_size" not in str(node.target):
             needed.add(node)

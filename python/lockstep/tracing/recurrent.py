@@ -9,7 +9,9 @@ from torch import Tensor
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
-def results_in_outline(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tensor], *how: float) -> tuple[Tensor, ...]:
+def results_in_outline(
+    x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tensor], *how: float
+) -> tuple[Tensor, ...]:
     *_, bidirectional, _ = how
     states = [state] if isinstance(state, Tensor) else state
     link = weights[0].sum()  # So that the results require a gradient.

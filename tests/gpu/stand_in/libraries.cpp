@@ -40,7 +40,8 @@ STAND_IN(cublasLtMatmulAlgoGetHeuristic, Unused, Unused, Unused, Unused, Unused,
 // cuFFT. No plan needs a workspace.
 
 STAND_IN(cufftCreate, int* out) { return give(out, 1); }
-STAND_IN(cufftXtMakePlanMany, int, int, Unused, Unused, int64_t, int64_t, int, Unused, int64_t, int64_t, int, int64_t, size_t* workspace) {
+STAND_IN(cufftXtMakePlanMany, int, int, Unused, Unused, int64_t, int64_t, int, Unused, int64_t, int64_t, int, int64_t,
+         size_t* workspace) {
   return give(workspace, 0);
 }
 IGNORED(cufftDestroy)

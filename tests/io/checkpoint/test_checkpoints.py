@@ -98,8 +98,8 @@ def test_a_kill_at_each_phase_of_a_save_loses_nothing(runs):
     flags = f"{SMALL} --max-steps 15 --keep 1"
     shutil.copytree(runs / "10", "watched")
     run(f"{flags} --output watched", 2, env=FAULTS)
-    operations = Path("operations").read_text().splitlines()
-    partial = "checkpoints/.partial-step-00000015"
+    operations = re.sub(r"start-\w+", "start", Path("operations").read_text()).splitlines()
+    partial = "checkpoints/.start/step-00000015"
     published = operations.index(f"rename {partial}")
     synced = {f"fsync {partial}{name}" for name in ("", "/manifest.json", "/shard-00000.h5")}
     assert synced <= set(operations[:published]) and operations[published + 1] == "fsync checkpoints"

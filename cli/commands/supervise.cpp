@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <random>
+
+#include <lockstep/cli/commands/supervise.h>
+#include <lockstep/cli/options/arguments.h>
+#include <lockstep/cli/options/config_file.h>
+#include <lockstep/cli/options/training_options.h>
+#include <lockstep/cli/supervisor/start.h>
+#include <lockstep/io/run_folder.h>
+#include <lockstep/runtime/activity.h>
+
+namespace lockstep::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr const char* supervise_usage =
+    "usage: train supervise [--hosts FILE] [--min-nodes N] [--ranks-per-node N] -- FLAGS";
+constexpr int most_restarts_in_vain = 2;
+
+std::atomic<int> requests_to_leave = 0;
+std::atomic<int> interrupts = 0;
+
+void note_signal(int number) {
+  ++requests_to_leave;
+  if (number == SIGINT) ++interrupts;
+}
+
+std::optional<int> count_in(const std::map<std::string, std::string>& flags, const std::string& name) {
+  if (!flags.contains(name)) return std::nullopt;
+  const int64_t count = parse_integer(flags.at(name)).value_or(0);
+  if (count < 1 || count > 1'000'000)
+    throw InputError("--", name, " must be a count of 1 or more, but is ", quote(flags.at(name)), ".");
+  return static_cast<int>(count);
+}
+
+class Supervisor {
+ public:
+  Supervisor(const std::map<std::string, std::string>& flags, Words of_train)
+      : nodes_(flags.contains("hosts") ? flags.at("hosts") : "", count_in(flags, "ranks-per-node")),
+        least_nodes_(static_cast<size_t>(count_in(flags, "min-nodes").value_or(1))),
+        words_(std::move(of_train)) {
+    Options options = read_options(words_);
+    silence_timeout_ = silence_timeout(options, /*is_supervised=*/true);
+    starts_afresh_ = options.text("resume") == "never";
+    if (options.given("time-limit")) deadline_ = detail::now_seconds() + options.duration("time-limit");
+    names_output_ = options.given("output");
+    std::random_device random;
+    told_.id = concat("lockstep-", std::hex, random(), random());
+  }
+
+  int run() {
+    if (!has_enough_nodes(/*asks_all=*/true)) return exit_code::failed;
+    if (!names_output_) words_.insert(words_.end(), {"--output", detail::make_new_run_folder("runs").string()});
+    for (const Node& node : nodes_.up()) told_.first_ranks += node.ranks;
+    for (; requests_to_leave == 0; ++told_.generation) {
+      if (const std::optional<int> code = start_once()) return *code;
+    }
+    return exit_code::interrupted;
+  }
+
+ private:
+  Words command(const std::vector<Node>& nodes) const {
+    setenv(detail::Supervision::variable, told_.to_text().c_str(), 1);
+    Words all = nodes_.launcher(nodes);
+    all.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+    all.insert(all.end(), words_.begin(), words_.end());
+    if (goes_on_from_own_) all.insert(all.end(), {"--resume", "auto"});
+    if (deadline_)
+      all.insert(all.end(),
+                 {"--time-limit", concat(std::max(1LL, std::llround(*deadline_ - detail::now_seconds())), 's')});
+    return all;
+  }
+
+  // An exit code if the job is over.
+  std::optional<int> start_once() {
+    const std::vector<Node> nodes = nodes_.up();
+    log(Level::info, concat("Supervisor: starting on ", join(names_of(nodes)), "."));
+    std::optional<Start> start(std::in_place, command(nodes), nodes, told_.id, silence_timeout_);
+    std::optional<Ending> ending;
+    Words newcomers;
+    for (int64_t saves = 0; !(ending = start->watch());) {
+      if (interrupts > 1) return exit_code::interrupted;
+      nodes_.probe_in_background();
+      if (std::exchange(saves, start->saves()) < start->saves() && newcomers.empty()) newcomers = others_than(nodes);
+      if (requests_to_leave > 0 || !newcomers.empty()) start->ask_to_leave();
+    }
+    const int64_t update = start->update();
+    const int64_t latest_possible = start->latest_possible_update();
+    goes_on_from_own_ = goes_on_from_own_ || start->saves() > 0 || (starts_afresh_ && update > 0);
+    if (update > 0) told_.breaks.clear();
+    detail::Break noted{.updates = std::max<int64_t>(0, update - 1),
+                        .noticing_seconds = ending->noticing_seconds,
+                        .noticed_at = detail::wall_clock_seconds(),
+                        .generation = told_.generation};
+    start.reset();
+
+    const bool is_out_of_time = deadline_ && detail::now_seconds() >= *deadline_;
+    const bool grows = ending->exit_code == exit_code::interrupted && !newcomers.empty();
+    const bool has_failed = ending->exit_code != exit_code::finished && ending->exit_code != exit_code::bad_input &&
+                            ending->exit_code != exit_code::interrupted;
+    if (!grows && !has_failed) return ending->exit_code;
+    if (requests_to_leave > 0 || is_out_of_time) return exit_code::interrupted;
+    noted.cause = grows ? concat(join(newcomers), " joined") : ending->cause;
+    if (has_failed && !can_go_on_after(*ending, update, latest_possible, noted.cause)) return ending->exit_code;
+    log(Level::info, concat("Supervisor: ", noted.cause, "."));
+    told_.breaks.push_back(noted);
+    return std::nullopt;
+  }
+
+  // A job that fails again where it failed before, on nodes that all answer, fails by itself.
+  bool can_go_on_after(const Ending& ending, int64_t update, int64_t latest_possible, std::string& cause) {
+    for (const Node& node : nodes_.up()) {
+      if (ending.suspects.contains(node.name)) nodes_.leave_out(node.name);
+    }
+    const Words lost = nodes_.probe(/*all=*/false);
+    if (!lost.empty()) cause = concat(ending.suspects.empty() ? "" : cause + ", and ", join(lost), " did not answer");
+    restarts_in_vain_ = update > failed_by_ ? 0 : restarts_in_vain_ + 1;
+    failed_by_ = std::max(failed_by_, latest_possible);
+    if (restarts_in_vain_ >= most_restarts_in_vain && lost.empty() && all_answer(ending.suspects)) {
+      log(Level::error,
+          concat("the job has failed ", restarts_in_vain_ + 1,
+                 " times with no progress, on nodes that answer, so it is not started again. At last ", cause, "."));
+      return false;
+    }
+    if (has_enough_nodes(/*asks_all=*/false)) return true;
+    log(Level::error, concat("the last start ended as ", cause, "."));
+    return false;
+  }
+
+  bool all_answer(const std::set<std::string>& suspects) {
+    nodes_.probe(/*all=*/true);
+    const Words up = names_of(nodes_.up());
+    return std::ranges::all_of(suspects, [&](const std::string& name) { return std::ranges::count(up, name) > 0; });
+  }
+
+  // A suspect that answers is better than too few nodes.
+  bool has_enough_nodes(bool asks_all) {
+    if (asks_all || nodes_.up().size() < least_nodes_) nodes_.probe(/*all=*/true);
+    const std::vector<Node> up = nodes_.up();
+    if (up.size() >= least_nodes_) return true;
+    log(Level::error,
+        concat(up.empty() ? "no node answers" : concat("only ", join(names_of(up)), " can be reached"),
+               ", and --min-nodes is ", least_nodes_, ". Check each with `",
+               nodes_.launcher({{.name = "NODE"}}).front() == "srun" ? "srun --nodelist" : "mpirun --host",
+               " NODE hostname`; the same command then goes on from the last checkpoint."));
+    return false;
+  }
+
+  static Words names_of(const std::vector<Node>& nodes) {
+    Words names;
+    for (const Node& node : nodes) names.push_back(node.name);
+    return names;
+  }
+
+  Words others_than(const std::vector<Node>& working) const {
+    Words names = names_of(nodes_.up());
+    for (const Node& node : working) std::erase(names, node.name);
+    return names;
+  }
+
+  Nodes nodes_;
+  size_t least_nodes_;
+  Words words_;
+  double silence_timeout_ = 0;
+  std::optional<double> deadline_;
+  bool names_output_ = false;
+  bool starts_afresh_ = false;
+  bool goes_on_from_own_ = false;
+  detail::Supervision told_{.first_ranks = 0};
+  int64_t failed_by_ = -1;  // The latest update at which a start can have failed.
+  int restarts_in_vain_ = 0;
+};
+
+}  // namespace
+
+int supervise(const std::vector<std::string>& words) {
+  if (std::getenv("OMPI_COMM_WORLD_RANK") != nullptr)
+    throw InputError("train supervise starts mpirun itself. Run it without.");
+  const auto dashes = std::ranges::find(words, "--");
+  const auto flags =
+      parse_subcommand({words.begin(), dashes}, {"hosts", "min-nodes", "ranks-per-node"}, supervise_usage);
+  Supervisor supervisor(flags, {dashes == words.end() ? dashes : dashes + 1, words.end()});
+  for (const int each : {SIGINT, SIGTERM, SIGUSR1}) std::signal(each, note_signal);
+  return supervisor.run();
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,134 @@
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from jobs import Job, is_frozen, published_steps, wait_until
+from launch import BUILD, assert_same_run, refused, run, snapshot, summary
+from nodes import FAULTS, break_node, inside_cluster, leftovers, mend_node
+
+RUN = "--model-option hidden=8 --model-option dropout=0.1 --batch-size 8 --reproducible --log-every 20"
+SUPERVISED = f"{RUN} --silence-timeout 3s --output out"
+ENDLESS = "--max-steps 99999999"
+WATCHED = {"LD_PRELOAD": str(BUILD / "tests/libfile_faults.so"), "FAULT_LOG": "operations"}
+
+
+def trains_on(job, nodes):
+    """Whether the latest start has those nodes, and has made updates."""
+    latest = job.output.rpartition("Supervisor: starting on ")[2]
+    assert job.process.poll() is None, job.output
+    return latest.startswith(f"{', '.join(nodes)}.") and "\nstep " in latest
+
+
+def assert_as_unbroken():
+    """The run has been told to leave. It is finished with no supervisor, and so is one that nothing disturbed."""
+    length = f"--max-steps {summary('out')['steps'] + 1}"
+    run(f"{RUN} {length} --output out")
+    run(f"{RUN} {length} --global-batch 24 --checkpoint-every never --output whole")
+    assert_same_run("out", "whole")
+
+
+def lose_nodes(losses, hosts):
+    everyone = ["node1", "node2", "node3"]
+    Path("hosts").write_text("\n".join(everyone))
+    with Job(f"supervise {hosts} -- {SUPERVISED} {ENDLESS}", env={"TEST_CLUSTER_LIKE_SSH": "1"}) as job:
+        for node, fault in losses:
+            wait_until(lambda: trains_on(job, everyone))
+            break_node(node, fault)
+            wait_until(lambda node=node: trains_on(job, [each for each in everyone if each != node]))
+            mend_node(node)
+        wait_until(lambda: trains_on(job, everyone))
+        job.process.send_signal(signal.SIGTERM)
+        assert job.wait() == 75, job.output
+    wait_until(lambda: not leftovers())
+
+
+@pytest.mark.parametrize("slurm", [False, True], ids=["mpirun", "slurm"])
+def test_lost_nodes_are_left_out_and_taken_back(cluster, slurm):
+    if slurm and not shutil.which("slurmctld"):
+        pytest.skip("Slurm is not installed; run scripts/setup cluster")
+    losses = list(zip(["node1", "node2", "node1"] if slurm else ["node2", "node1", "node3"], FAULTS, strict=True))
+    inside_cluster(lose_nodes, losses, "" if slurm else "--hosts hosts", slurm=slurm)
+    restarts = summary("out")["restarts"]
+    assert [each["nodes"] for each in restarts] == [2, 3] * 3
+    for (node, _), lost, back in zip(losses, restarts[::2], restarts[1::2], strict=True):
+        assert node in lost["cause"] and back["cause"] == f"{node} joined" and back["updates_lost"] == 0
+        assert lost["seconds"].keys() == {"noticing", "starting", "loading", "redoing"}
+        assert f"Restart: {lost['cause']}" in Path("out/run.log").read_text()
+    run("report out")
+    assert restarts[-1]["cause"] in Path("out/report.html").read_text()
+    assert_as_unbroken()
+
+
+def lose_one_early_gain_one_and_fall_short():
+    Path("hosts").write_text("node1 slots=2\n# The other:\nnode2\n")
+    command = f"supervise --hosts hosts -- {SUPERVISED} {ENDLESS} --resume never"
+    with Job(f"{command} --checkpoint-every never") as job:
+        wait_until(lambda: trains_on(job, ["node1", "node2"]))
+        break_node("node1", "kill")
+        wait_until(lambda: trains_on(job, ["node2"]))
+        job.process.send_signal(signal.SIGUSR1)
+        assert job.wait() == 75 and "resuming" not in job.output
+    with Job(command.replace("--resume never", "").replace("hosts --", "hosts --min-nodes 1 --")) as job:
+        wait_until(lambda: trains_on(job, ["node2"]))
+        Path("hosts").write_text("node1\nnode2\nnode3\n")
+        wait_until(lambda: trains_on(job, ["node2", "node3"]))
+        job.process.kill()
+    wait_until(lambda: not leftovers())
+    with Job(command.replace("--resume never", "").replace("hosts --", "hosts --min-nodes 2 --")) as job:
+        wait_until(lambda: trains_on(job, ["node2", "node3"]))
+        break_node("node3", "kill")
+        assert job.wait() not in (0, 2, 75) and "only node2 can be reached, and --min-nodes is 2" in job.output
+    run(f"{RUN} --max-steps {published_steps('out')[-1] + 1} --output out")
+
+
+def test_the_first_start_fixes_the_batch_and_a_killed_supervisor_leaves_nothing(cluster):
+    inside_cluster(lose_one_early_gain_one_and_fall_short)
+    assert_as_unbroken()
+
+
+def test_a_job_that_fails_by_itself_is_not_tried_for_ever():
+    said = run("supervise --ranks-per-node 2 -- --optimizer sgd --lr 1e30 --clip 0 --output nan", code=1)
+    assert said.count("Supervisor: starting") == 3 and "is not finite" in said.splitlines()[-1]
+    said = run("supervise -- --train absent.csv --output absent", code=2)
+    assert said.count("Supervisor: starting") == 1 and "'absent.csv'" in said
+    freezing = {**WATCHED, "FAULT_STOP_AT": "1"}
+    said = run(f"supervise -- {ENDLESS} --checkpoint-every 5 --silence-timeout 2s --output frozen", code=1, env=freezing)
+    assert said.count("Supervisor: starting") == 3 and "localhost fell silent" in said.splitlines()[-1]
+    assert "Finished after 3 updates" in run("supervise -- --max-steps 3")
+    Path("hosts").write_text("node1 slots=many\n")
+    refused("supervise --hosts hosts --", "line 1", "slots=4")
+    refused("supervise --max-steps 3", "usage: train supervise")
+
+
+def test_a_rank_0_that_comes_back_at_any_step_of_a_save_changes_nothing():
+    flags = f"{RUN} --keep 1 --checkpoint-every 5"
+    run(f"{flags} --max-steps 5 --output early")
+    run(f"{flags} --max-steps 20 --output whole")
+    shutil.copytree("early", "watched")
+    run(f"{flags} --max-steps 10 --output watched", env=WATCHED)
+    kinds = [line.split()[0] for line in Path("operations").read_text().splitlines()]
+    steps = [index for index, kind in enumerate(kinds) if kind != "write" or kinds[index - 1] != "write"]
+    assert len(steps) >= 8
+    for step in steps:
+        shutil.rmtree("out", ignore_errors=True)
+        shutil.copytree("early", "out")
+        old = {**WATCHED, "FAULT_STOP_AT": str(step + 1), "LOCKSTEP_SUPERVISION": "one|0|1"}
+        with Job(f"{flags} --max-steps 10 --output out", env=old) as job:
+            wait_until(lambda job=job: is_frozen(job.process.pid))
+            run(f"{flags} --max-steps 20 --output out", env={"LOCKSTEP_SUPERVISION": "one|1|1"})
+            before = snapshot("out")
+            job.process.send_signal(signal.SIGCONT)
+            job.wait()
+        assert snapshot("out") == before
+        assert_same_run("out", "whole")
+        assert "DAMAGED" not in run("inspect out")
+
+
+def test_auto_saves_by_the_clock_and_a_silent_rank_is_known_in_seconds():
+    with Job(f"{RUN} {ENDLESS} --checkpoint-every auto --keep all --silence-timeout 2s --output out", 2) as job:
+        wait_until(lambda: len(published_steps("out")) >= 2)
+        job.signal(1, signal.SIGSTOP)
+        assert job.wait() != 0
+    assert "rank 1 on" in job.output and "does not answer" in job.output and "--silence-timeout" in job.output
