@@ -49,4 +49,5 @@ dependencies:
       - datasets
       - peft
       - tensorboard
+      - torch-geometric
       - wandb

@@ -1,7 +1,9 @@
-"""Kills, freezes and signals random ranks at random moments, and restarts the job after each.
+"""Kills, freezes and signals random ranks at random moments, and restarts the job after each. Then it kills, freezes and
+cuts off whole nodes under `train supervise`.
 
-It fails if a job hangs, if a restart does not go on from the newest checkpoint that was ever published, or if a run
-ends with other bits or another log than the unbroken one. The seed fixes the faults; where they land depends on timing.
+It fails if a job hangs or leaves a process, if a restart does not go on from the newest checkpoint that was ever
+published, or if a run ends with other bits or another log than the unbroken one. The seed fixes the faults; where they
+land depends on timing.
 """
 
 import argparse
@@ -16,8 +18,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from jobs import Job, published_steps, wait_until
-from launch import assert_close, assert_same_run, run, weights
+import nodes
+from jobs import Job, descendants, published_steps, wait_until
+from launch import assert_close, assert_same_run, can_make_namespaces, run, summary, weights
 
 # It saves so often that a good share of the faults land in a save.
 MLP = "--model-option hidden=64 --max-steps 2000"
@@ -28,6 +31,11 @@ FLAGS = """--model-option dropout=0.2 --global-batch 60 --batch-size 10
     --shard-size 32KB --log-every 5 --stall-timeout 1s"""
 FAULTS = [signal.SIGKILL] * 4 + [signal.SIGSTOP] * 2 + [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT]
 RANKS = 3
+ON_NODES = """--model-option hidden=64 --model-option dropout=0.2 --global-batch 60 --batch-size 10 --ema-decay 0.99
+    --valid-fraction 0.1 --eval-every 50 --checkpoint-every 20 --keep 1 --shard-size 32KB --log-every 5 --reproducible
+    --threads 1 --silence-timeout 2s"""
+# The supervisor waits ever longer for a node that keeps failing.
+LOSSES_IN_A_JOB = 5
 
 
 def disturb(job, chance):
@@ -51,9 +59,29 @@ def disturb(job, chance):
     return None
 
 
+def lose_nodes(count, seed):
+    chance = random.Random(seed)
+    with nodes.supervised(f"{ON_NODES} --max-steps 99999999 --output supervised") as job:
+        for _ in range(count):
+            time.sleep(chance.uniform(0, 0.5))
+            nodes.lose_and_regain(job, chance.choice(nodes.NODES), chance.choice(nodes.FAULTS))
+    assert "checksum" not in job.output and "is missing" not in job.output, job.output
+
+
+def campaign_on_nodes(count, chance):
+    for done in range(0, count, LOSSES_IN_A_JOB):
+        nodes.inside_cluster(lose_nodes, min(LOSSES_IN_A_JOB, count - done), chance.random())
+    length = f"--max-steps {summary('supervised')['steps'] + 1}"
+    for output in ("supervised", "unsupervised"):
+        run(f"{ON_NODES} {length} --checkpoint-every never --output {output}", timeout=900)
+    assert_same_run("supervised", "unsupervised")
+    print(f"{count} nodes lost and taken back, with the unbroken run's bits")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=950, help="of single ranks")
+    parser.add_argument("--node-losses", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sharding", choices=["optimizer", "full"], default="optimizer")
     args = parser.parse_args()
@@ -75,7 +103,9 @@ def main():
             backend = chance.choice(["mpi", "shared-memory"])
             with Job(f"{flags} --backend {backend} --output {output}", RANKS) as job:
                 fault = disturb(job, chance) if faults.total() < args.faults else None
+                ranks = descendants(job.process.pid)
                 status = job.wait(60)
+            wait_until(lambda ranks=ranks: not any(map(nodes.name_of, ranks)))
             assert status == 0 or (fault and status != 2), job.output
             assert "checksum" not in job.output and "is missing" not in job.output, job.output
             if started := re.search(r"^Length:.*?(?:resuming after update (\d+))?$", job.output, re.M):
@@ -92,7 +122,11 @@ def main():
         print(f"run {runs} has the unbroken run's bits; {faults.total()} faults so far", flush=True)
 
     print(f"{faults.total()} faults in {runs} runs, {in_a_save} of them leaving a save half done: {dict(faults)}")
-    print("no checkpoint lost, no hang, the same bits")
+    if not can_make_namespaces():
+        print("SKIPPED: losing nodes, which needs root")
+    elif args.node_losses:
+        campaign_on_nodes(args.node_losses, chance)
+    print("no checkpoint lost, no hang, no process left, the same bits")
     shutil.rmtree(folder)
 
 

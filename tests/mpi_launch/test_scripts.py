@@ -120,6 +120,19 @@ def test_a_job_requeued_twice_ends_with_the_same_bits(slurm):
     assert_same_run("out", "whole")
 
 
+def test_a_supervised_job_goes_on_without_its_second_node(slurm):
+    slurm(f"""
+        job=$(sbatch --parsable -o job.log {SCRIPTS}/supervised.sbatch {FLAGS} --max-steps 99999999 --output out)
+        until ls -d out/checkpoints/step-* >/dev/null 2>&1; do sleep 0.05; done
+        kill -STOP $(ip netns pids node2)
+        until grep -q ^Restart job.log || [ -z "$(squeue --noheader)" ]; do sleep 0.05; done
+        kill -CONT $(ip netns pids node2)
+        scancel --batch --signal USR1 $job
+        until [ -e out/summary.json ] || [ -z "$(squeue --noheader)" ]; do sleep 0.2; done""")
+    first = summary("out")["restarts"][0]
+    assert (first["cause"], first["nodes"], summary("out")["global_batch"]) == ("node2 fell silent", 1, 128)
+
+
 def test_commands_that_need_no_job_work_in_the_first_task_of_a_step(slurm):
     commands = f"$TRAIN --version && $TRAIN --help && $TRAIN inspect {DIGITS}"
     for mpi in ("none", "pmix"):

@@ -5,10 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+from jobs import Job, wait_until
 from launch import CLUSTER, WITHOUT_HOSTFILE, run
 
+NODES = ["node1", "node2", "node3"]
 FAULTS = ["kill", "freeze", "cut"]
 
 
@@ -63,3 +66,35 @@ def mend_node(node):
     ip("link", "set", node.replace("node", "port"), "up")
     signal_all(node, signal.SIGCONT)
     Path(f"/run/down-{node}").unlink(missing_ok=True)
+
+
+def training_nodes(job):
+    """Those of a supervisor's latest start, once that has made updates."""
+    latest = job.output.rpartition("Supervisor: starting on ")[2]
+    assert job.process.poll() is None, job.output
+    return latest.partition(".\n")[0].split(", ") if "\nstep " in latest else []
+
+
+def lose_and_regain(job, node, fault, patience=60):
+    """Returns the seconds from the fault until the other nodes have logged an update."""
+    everyone = training_nodes(job)
+    started = time.monotonic()
+    break_node(node, fault)
+    wait_until(lambda: training_nodes(job) == [each for each in everyone if each != node], patience)
+    seconds = time.monotonic() - started
+    mend_node(node)
+    wait_until(lambda: training_nodes(job) == everyone, patience)
+    return seconds
+
+
+@contextlib.contextmanager
+def supervised(flags):
+    """A job on all three nodes. In the end it is told to leave, and must leave no process."""
+    Path("hosts").write_text("\n".join(NODES))
+    hosts = "" if "SLURM_JOB_ID" in os.environ else "--hosts hosts"
+    with Job(f"supervise {hosts} -- {flags}", env={"TEST_CLUSTER_LIKE_SSH": "1"}) as job:
+        wait_until(lambda: training_nodes(job) == NODES)
+        yield job
+        job.process.send_signal(signal.SIGTERM)
+        assert job.wait() == 75, job.output
+    wait_until(lambda: not leftovers())

@@ -1,4 +1,3 @@
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -6,19 +5,12 @@ from pathlib import Path
 import pytest
 from jobs import Job, is_frozen, published_steps, wait_until
 from launch import BUILD, assert_same_run, refused, run, snapshot, summary
-from nodes import FAULTS, break_node, inside_cluster, leftovers, mend_node
+from nodes import FAULTS, break_node, inside_cluster, leftovers, lose_and_regain, supervised, training_nodes
 
 RUN = "--model-option hidden=8 --model-option dropout=0.1 --batch-size 8 --reproducible --log-every 20"
 SUPERVISED = f"{RUN} --silence-timeout 3s --output out"
 ENDLESS = "--max-steps 99999999"
 WATCHED = {"LD_PRELOAD": str(BUILD / "tests/libfile_faults.so"), "FAULT_LOG": "operations"}
-
-
-def trains_on(job, nodes):
-    """Whether the latest start has those nodes, and has made updates."""
-    latest = job.output.rpartition("Supervisor: starting on ")[2]
-    assert job.process.poll() is None, job.output
-    return latest.startswith(f"{', '.join(nodes)}.") and "\nstep " in latest
 
 
 def assert_as_unbroken():
@@ -29,19 +21,10 @@ def assert_as_unbroken():
     assert_same_run("out", "whole")
 
 
-def lose_nodes(losses, hosts):
-    everyone = ["node1", "node2", "node3"]
-    Path("hosts").write_text("\n".join(everyone))
-    with Job(f"supervise {hosts} -- {SUPERVISED} {ENDLESS}", env={"TEST_CLUSTER_LIKE_SSH": "1"}) as job:
+def lose_nodes(losses):
+    with supervised(f"{SUPERVISED} {ENDLESS}") as job:
         for node, fault in losses:
-            wait_until(lambda: trains_on(job, everyone))
-            break_node(node, fault)
-            wait_until(lambda node=node: trains_on(job, [each for each in everyone if each != node]))
-            mend_node(node)
-        wait_until(lambda: trains_on(job, everyone))
-        job.process.send_signal(signal.SIGTERM)
-        assert job.wait() == 75, job.output
-    wait_until(lambda: not leftovers())
+            lose_and_regain(job, node, fault)
 
 
 @pytest.mark.parametrize("slurm", [False, True], ids=["mpirun", "slurm"])
@@ -49,7 +32,7 @@ def test_lost_nodes_are_left_out_and_taken_back(cluster, slurm):
     if slurm and not shutil.which("slurmctld"):
         pytest.skip("Slurm is not installed; run scripts/setup cluster")
     losses = list(zip(["node1", "node2", "node1"] if slurm else ["node2", "node1", "node3"], FAULTS, strict=True))
-    inside_cluster(lose_nodes, losses, "" if slurm else "--hosts hosts", slurm=slurm)
+    inside_cluster(lose_nodes, losses, slurm=slurm)
     restarts = summary("out")["restarts"]
     assert [each["nodes"] for each in restarts] == [2, 3] * 3
     for (node, _), lost, back in zip(losses, restarts[::2], restarts[1::2], strict=True):
@@ -65,19 +48,19 @@ def lose_one_early_gain_one_and_fall_short():
     Path("hosts").write_text("node1 slots=2\n# The other:\nnode2\n")
     command = f"supervise --hosts hosts -- {SUPERVISED} {ENDLESS} --resume never"
     with Job(f"{command} --checkpoint-every never") as job:
-        wait_until(lambda: trains_on(job, ["node1", "node2"]))
+        wait_until(lambda: training_nodes(job) == ["node1", "node2"])
         break_node("node1", "kill")
-        wait_until(lambda: trains_on(job, ["node2"]))
+        wait_until(lambda: training_nodes(job) == ["node2"])
         job.process.send_signal(signal.SIGUSR1)
         assert job.wait() == 75 and "resuming" not in job.output
     with Job(command.replace("--resume never", "").replace("hosts --", "hosts --min-nodes 1 --")) as job:
-        wait_until(lambda: trains_on(job, ["node2"]))
+        wait_until(lambda: training_nodes(job) == ["node2"])
         Path("hosts").write_text("node1\nnode2\nnode3\n")
-        wait_until(lambda: trains_on(job, ["node2", "node3"]))
+        wait_until(lambda: training_nodes(job) == ["node2", "node3"])
         job.process.kill()
     wait_until(lambda: not leftovers())
     with Job(command.replace("--resume never", "").replace("hosts --", "hosts --min-nodes 2 --")) as job:
-        wait_until(lambda: trains_on(job, ["node2", "node3"]))
+        wait_until(lambda: training_nodes(job) == ["node2", "node3"])
         break_node("node3", "kill")
         assert job.wait() not in (0, 2, 75) and "only node2 can be reached, and --min-nodes is 2" in job.output
     run(f"{RUN} --max-steps {published_steps('out')[-1] + 1} --output out")
