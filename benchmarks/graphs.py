@@ -111,7 +111,9 @@ def main() -> None:
         sys.exit(f"the contenders' last losses differ: {losses}")
     for each, found in speeds.items():
         lead = median(speeds["lockstep"]) / median(found)
-        print(f"{each:22}{median(found):5.0f} updates/s ({min(found):.0f} to {max(found):.0f}); Lockstep has {lead:.2f}x")
+        print(
+            f"{each:22}{median(found):5.0f} updates/s ({min(found):.0f} to {max(found):.0f}); Lockstep has {lead:.2f}x"
+        )
 
 
 if __name__ == "__main__":

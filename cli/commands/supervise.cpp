@@ -112,11 +112,13 @@ class Supervisor {
 
   // A job that fails again where it failed before, on nodes that all answer, fails by itself.
   bool can_go_on_after(const Ending& ending, int64_t update, int64_t latest_possible, std::string& cause) {
+    // A lost node can take other nodes' ranks with it, so suspects are blamed only if all nodes answer.
+    const Words lost = nodes_.probe(/*all=*/false, ending.suspects);
+    for (const std::string& name : lost) nodes_.leave_out(name);
     for (const Node& node : nodes_.up()) {
-      if (ending.suspects.contains(node.name)) nodes_.leave_out(node.name);
+      if (lost.empty() && ending.suspects.contains(node.name)) nodes_.leave_out(node.name);
     }
-    const Words lost = nodes_.probe(/*all=*/false);
-    if (!lost.empty()) cause = concat(ending.suspects.empty() ? "" : cause + ", and ", join(lost), " did not answer");
+    if (!lost.empty() && std::set(lost.begin(), lost.end()) != ending.suspects) cause = concat(join(lost), " was lost");
     restarts_in_vain_ = update > failed_by_ ? 0 : restarts_in_vain_ + 1;
     failed_by_ = std::max(failed_by_, latest_possible);
     if (restarts_in_vain_ >= most_restarts_in_vain && lost.empty() && all_answer(ending.suspects)) {

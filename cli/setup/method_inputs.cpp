@@ -5,13 +5,21 @@
 namespace lockstep::cli {
 namespace {
 
+// The method's own floating-point type has become that of --precision.
+std::string describe_sample(ExportedTensor batch) {
+  if (at::isFloatingType(batch.type)) batch.type = at::kFloat;
+  if (at::isComplexType(batch.type)) batch.type = at::kComplexFloat;
+  batch.sizes.erase(batch.sizes.begin());
+  return batch.describe();
+}
+
 bool takes_input_of_run(const ExportedTensor& own, const ExportedFacts& forward, const DataOptions& data) {
   std::vector<ExportedTensor> inputs = forward.inputs;
   const std::optional<ExportedTensor> labels = Wiring::labels_of(forward);
   std::erase_if(
       inputs, [&](const auto& each) { return each.name == "attention_mask" || (labels && each.name == labels->name); });
   if (std::ranges::count(inputs, own.name, &ExportedTensor::name) > 0) return own.name == inputs.front().name;
-  const auto is_alike = [&](const ExportedTensor& each) { return each.describe() == own.describe(); };
+  const auto is_alike = [&](const ExportedTensor& each) { return describe_sample(each) == describe_sample(own); };
   if (!is_alike(inputs.front())) return false;
   if (std::ranges::count_if(inputs, is_alike) == 1) return true;
   if (data.inputs.empty()) {

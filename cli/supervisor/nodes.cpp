@@ -13,6 +13,7 @@ namespace lockstep::cli {
 namespace {
 
 constexpr double probe_patience_seconds = 10;
+constexpr double patience_for_suspect_seconds = 2;
 constexpr double seconds_between_probes = 2;
 constexpr int most_probes_at_once = 64;
 
@@ -114,11 +115,11 @@ std::vector<std::string> Nodes::launcher(const std::vector<Node>& nodes) const {
   return words;
 }
 
-void Nodes::start_probe(Node& node) const {
+void Nodes::start_probe(Node& node, double patience) const {
   std::vector<std::string> command = launcher({{.name = node.name}});
   command.emplace_back("hostname");
   node.probe = std::make_shared<Child>(command, Child::Errors::dropped);
-  node.next_probe = detail::now_seconds() + probe_patience_seconds;
+  node.next_probe = detail::now_seconds() + patience;
 }
 
 void Nodes::collect_probe(Node& node) {
@@ -131,7 +132,7 @@ void Nodes::collect_probe(Node& node) {
   node.next_probe = detail::now_seconds() + seconds_between_probes;
 }
 
-std::vector<std::string> Nodes::probe(bool all) {
+std::vector<std::string> Nodes::probe(bool all, const std::set<std::string>& suspects) {
   std::vector<Node*> asked;
   std::vector<Node*> were_up;
   for (Node& node : nodes_) {
@@ -140,8 +141,8 @@ std::vector<std::string> Nodes::probe(bool all) {
   }
   const auto is_open = [](const Node* node) { return node->probe != nullptr; };
   for (auto next = asked.begin(); next != asked.end() || std::ranges::any_of(asked, is_open);) {
-    while (next != asked.end() && std::count_if(asked.begin(), next, is_open) < most_probes_at_once)
-      start_probe(**next++);
+    for (; next != asked.end() && std::count_if(asked.begin(), next, is_open) < most_probes_at_once; ++next)
+      start_probe(**next, suspects.contains((*next)->name) ? patience_for_suspect_seconds : probe_patience_seconds);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
     for (Node* node : asked) {
       if (node->probe) collect_probe(*node);
@@ -166,7 +167,8 @@ void Nodes::probe_in_background() {
   }
   for (Node& node : nodes_) {
     if (node.probe) collect_probe(node);
-    if (!node.probe && node.is_listed && !node.is_up && now >= node.next_probe) start_probe(node);
+    if (!node.probe && node.is_listed && !node.is_up && now >= node.next_probe)
+      start_probe(node, probe_patience_seconds);
   }
 }
 

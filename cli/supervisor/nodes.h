@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 
 #include <lockstep/cli/supervisor/child.h>
 
@@ -30,8 +31,9 @@ class Nodes {
   /// The launcher's words before those of the program.
   std::vector<std::string> launcher(const std::vector<Node>& nodes) const;
 
-  /// Asks those that are up, or all, and waits for their answers. Returns the names of those that are up no longer.
-  std::vector<std::string> probe(bool all);
+  /// Asks those that are up, or all, and waits for their answers, though only briefly for those of `suspects`. Returns
+  /// the names of those that are up no longer.
+  std::vector<std::string> probe(bool all, const std::set<std::string>& suspects = {});
   /// Without waiting: asks those that are down and due, and any that the host list has gained.
   void probe_in_background();
   void leave_out(const std::string& name);
@@ -39,7 +41,7 @@ class Nodes {
  private:
   void read_list();
   void add(const std::string& name, int ranks);
-  void start_probe(Node& node) const;
+  void start_probe(Node& node, double patience) const;
   static void collect_probe(Node& node);
 
   std::filesystem::path host_list_;

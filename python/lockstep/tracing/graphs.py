@@ -22,6 +22,8 @@ COUNTING_MODULES = ["utils._scatter", "utils.num_nodes", "nn.aggr.base", "utils.
 
 def is_graph(value: object) -> bool:
     data = sys.modules.get("torch_geometric.data")
+    if data is not None and isinstance(value, data.HeteroData):
+        raise ValueError("heterogeneous graphs cannot be batched. Convert each with to_homogeneous().")
     return data is not None and isinstance(value, data.Data)
 
 

@@ -77,7 +77,9 @@ def test_a_job_that_fails_by_itself_is_not_tried_for_ever():
     said = run("supervise -- --train absent.csv --output absent", code=2)
     assert said.count("Supervisor: starting") == 1 and "'absent.csv'" in said
     freezing = {**WATCHED, "FAULT_STOP_AT": "1"}
-    said = run(f"supervise -- {ENDLESS} --checkpoint-every 5 --silence-timeout 2s --output frozen", code=1, env=freezing)
+    said = run(
+        f"supervise -- {ENDLESS} --checkpoint-every 5 --silence-timeout 2s --output frozen", code=1, env=freezing
+    )
     assert said.count("Supervisor: starting") == 3 and "localhost fell silent" in said.splitlines()[-1]
     assert "Finished after 3 updates" in run("supervise -- --max-steps 3")
     Path("hosts").write_text("node1 slots=many\n")

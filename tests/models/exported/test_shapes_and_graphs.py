@@ -6,7 +6,7 @@ from launch import records, refused, run
 from samples import TINY_TRANSFORMER, read_hdf5, write_hdf5
 from torch import nn
 from torch.nn import functional
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.nn import GCNConv, global_mean_pool
 
 import lockstep
@@ -80,6 +80,18 @@ def test_complex_data_meets_complex_weights(path):
     assert_one_step(model, (model(x) - y).abs().square().mean() / 2 + model.weight.abs().square().sum() / 4)
 
 
+def test_a_submodule_gets_its_inputs_scaled_as_in_training():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), 100 + torch.randn(9, 3).double()
+    lockstep.write_data("t.h5", {"x": x, "y": x[:, :1] - 100})
+    lockstep.export(model, x.float(), "m.pt2", methods={"0": x.float()})
+    run(f"--model m.pt2 --task regress --train t.h5 --normalize standard {ONE_STEP} --output out")
+    run("predict out t.h5 --method 0 --output p.h5")
+    found = lockstep.load("out")
+    expected = functional.linear((x - x.mean(0)) / x.std(0, correction=0), found["0.weight"], found["0.bias"])
+    np.testing.assert_allclose(read_hdf5("p.h5")["predictions"], expected, atol=1e-9)
+
+
 class Convolution(nn.Module):
     def __init__(self, pooled):
         super().__init__()
@@ -110,6 +122,8 @@ def test_classes_of_nodes_and_of_graphs_with_an_idle_rank(pooled):
     graphs[2].edge_index[1, 3] = 7
     lockstep.write_data("odd.h5", graphs)
     refused("--model m.pt2 --train odd.h5", "row 2", "names node 7 of a graph of 7 nodes")
+    with pytest.raises(ValueError, match="to_homogeneous"):
+        lockstep.write_data("odd.h5", [HeteroData(atom={"x": torch.ones(2, 2)})])
 
 
 class Stopping(nn.Linear):
