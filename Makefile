@@ -55,7 +55,7 @@ bench:
 	$(if $(LOCKSTEP_DATA),PYTHONPATH=python .venv/bin/python benchmarks/lora.py --train $(BUILD)/train \
 	  --data $(LOCKSTEP_DATA) --ranks $(RANKS),@echo "SKIPPED: LoRA, as LOCKSTEP_DATA names no folder of data")
 	PYTHONPATH=python .venv/bin/python benchmarks/sharding.py --train $(BUILD)/train --ranks $(RANKS)
-	PYTHONPATH=python .venv/bin/python benchmarks/graphs.py --train $(BUILD)/train --ranks $(RANKS)
+	PYTHONPATH=python .venv/bin/python benchmarks/force_field.py --train $(BUILD)/train --ranks $(RANKS)
 	.venv/bin/python benchmarks/collectives.py --program $(BUILD)/benchmarks/collectives_bench --ranks $(RANKS)
 	PYTHONPATH=python .venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/io/recorded_run.h>
+#include <lockstep/io/run_folder.h>
 
 namespace lockstep::detail {
 

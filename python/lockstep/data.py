@@ -38,7 +38,7 @@ def write_data(path: PathLike, data: Mapping[str, Any] | Iterable[Any]) -> None:
 def as_mapping(sample: Any) -> Mapping[str, Any]:  # noqa: ANN401
     """Each field of a graph gets the dimension first along which PyTorch Geometric would join it."""
     if not is_graph(sample):
-        return sample  # type: ignore[no-any-return]
+        return sample
     fields = {"num_nodes": sample.num_nodes}
     for name, value in sample.items():
         if isinstance(value, Tensor) and value.dim() > 0:

@@ -1,5 +1,5 @@
-"""Kills, freezes and signals random ranks at random moments, and restarts the job after each. Then it kills, freezes and
-cuts off whole nodes under `train supervise`.
+"""Kills, freezes and signals random ranks at random moments, and restarts the job after each. Then it kills, freezes
+and cuts off whole nodes under `train supervise`.
 
 It fails if a job hangs or leaves a process, if a restart does not go on from the newest checkpoint that was ever
 published, or if a run ends with other bits or another log than the unbroken one. The seed fixes the faults; where they

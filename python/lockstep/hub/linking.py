@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 import xxhash
 from safetensors import safe_open
 from torch import Tensor, nn
@@ -52,7 +51,7 @@ def stored_weights(source: Source) -> dict[str, Stored]:
         files = [Path(cached_file(source.name, name) or "") for name in names]
     except OSError:
         return {}
-    stored = {}
+    stored: dict[str, Stored] = {}
     for path in files:
         with loading(source.name), safe_open(path, "pt") as file:
             stored |= {key: Stored(path, key, tuple(file.get_slice(key).get_shape())) for key in file.keys()}  # noqa: SIM118
@@ -79,7 +78,8 @@ def without_memory(source: Source, task: Task, config: Pretrained) -> Pretrained
     def to_meta(_: nn.Module, __: str, values: nn.Parameter) -> nn.Parameter:
         return values if values.is_meta else nn.Parameter(values.to("meta"), values.requires_grad)
 
-    with nn.modules.module.register_module_parameter_registration_hook(to_meta), loading(source.name):
+    hook = nn.modules.module.register_module_parameter_registration_hook(to_meta)  # type: ignore[arg-type]
+    with hook, loading(source.name):
         kind = getattr(transformers, f"AutoModelFor{task.head}")
         return kind.from_config(config, trust_remote_code=source.trust_remote_code)
 
@@ -109,7 +109,7 @@ def hollow_model(
     for name, values in model.state_dict(keep_vars=True).items():
         names_of[loaded.get(name, values)].append(name)
 
-    places = {}
+    places: dict[Tensor, Stored] = {}
     for values, names in names_of.items():
         is_loaded = names[0] in loaded
         place = None if any(name.startswith(new) for name in names) else place_of(names, values, prefix, stored)
@@ -118,8 +118,9 @@ def hollow_model(
         if not place and values.is_meta:
             raise UnlinkableError(f"its files lack {names[0]!r}")
         if place and isinstance(values, nn.Parameter):
-            hollow = nn.Parameter(hollow_like(values, values.dtype if is_loaded else twin.dtype), values.requires_grad)
-            places[weight := hollow] = place
+            hollow = hollow_like(values, values.dtype if is_loaded else twin.dtype)
+            weight: Tensor = nn.Parameter(hollow, values.requires_grad)
+            places[weight] = place
         else:
             weight = place.read().to(values.dtype) if place else copy.deepcopy(values)
         for module, _, attribute in (name.rpartition(".") for name in names):

@@ -28,7 +28,7 @@ class DerivativeWatch(TorchFunctionMode):
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:  # noqa: ANN401
+    ) -> Any:
         self.seen |= function is torch.autograd.grad
         return function(*args, **kwargs or {})
 
@@ -36,7 +36,7 @@ class DerivativeWatch(TorchFunctionMode):
 class StopMarking(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:  # noqa: ANN401
+    ) -> Any:
         result = function(*args, **kwargs or {})
         stops = function in (Tensor.detach, torch.detach) or not torch.is_grad_enabled()
         if function is torch.autograd.grad:

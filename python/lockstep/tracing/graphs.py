@@ -59,7 +59,7 @@ class GraphExample(Example):
 class SymbolicInt(type):
     """In the place of `int`, which export cannot follow."""
 
-    def __call__(cls, value: Any) -> Any:  # noqa: ANN401
+    def __call__(cls, value: Any) -> Any:
         return value.item() if isinstance(value, Tensor) else int(value)
 
     def __instancecheck__(cls, value: object) -> bool:
@@ -77,7 +77,7 @@ class GraphCounting(TorchFunctionMode):
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:  # noqa: ANN401
+    ) -> Any:
         leaves = tree_leaves([args, kwargs])
         self.read |= {name for name, value in self.fields.items() if any(value is each for each in leaves)}
         if function is Tensor.item and any(args[0] is each for each in self.highest):
@@ -106,7 +106,7 @@ def call_on_fields(function: Callable[..., Any], fields: dict[str, Tensor]) -> t
 
 
 @contextmanager
-def taking_fields(model: nn.Module, batch: Any) -> Iterator[GraphExample]:  # noqa: ANN401
+def taking_fields(model: nn.Module, batch: Any) -> Iterator[GraphExample]:
     graphs = batch.to_data_list() if hasattr(batch, "to_data_list") else [batch]
     fields = fields_of(graphs * 2)
     read = call_on_fields(model.forward, fields)[1]

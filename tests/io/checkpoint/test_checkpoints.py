@@ -151,7 +151,7 @@ def test_damage_is_named_and_all_fall_back(runs, name, how):
     ("spoil", "reason"),
     [
         ("cat /dev/zero >out/checkpoints/ballast", "No space left"),
-        ("mount -o remount,bind,ro out/checkpoints", "Read-only"),
+        ("mount -o bind,ro out/checkpoints out/checkpoints", "Read-only"),
     ],
 )
 def test_a_failed_save_ends_every_rank_and_spares_the_older(spoil, reason):

@@ -76,7 +76,8 @@ def test_a_folder_a_table_of_paths_and_parquet_give_the_same_run():
     for stray in (".DS_Store", "bird/Thumbs.db", "bird/._00.jpg", "__MACOSX/bird/00.jpg", ".ipynb_checkpoints/a.png"):
         Path("photos", stray).parent.mkdir(parents=True, exist_ok=True)
         Path("photos", stray).write_text("stray")
-    flags = f"{QUICK} --image-size 16 --augment crop,flip --test-fraction 0.25 --global-batch 5 --batch-size 2 --reproducible"
+    flags = f"{QUICK} --image-size 16 --augment crop,flip --test-fraction 0.25 --global-batch 5 --batch-size 2"
+    flags += " --reproducible"
     run(f"--train photos {flags} --output folder")
     assert learnt("folder")["class_names"] == ["bird", "cät"]
 

@@ -37,10 +37,8 @@ def test_a_recurrent_layer_learns_a_target_for_each_step(layer):
     lockstep.write_data("t.h5", {"x": x, "y": y})
     model = Steps(layer).double()
     lockstep.export(model, (torch.randn(2, 5, 2).double(), torch.ones(2, 5).long()), "m.pt2", dynamic_length=True)
-    run(
-        f"--model m.pt2 --task regress --train t.h5 --test t.h5 --global-batch 5 --batch-size 2 {ONE_STEP} --output out",
-        2,
-    )
+    flags = "--model m.pt2 --task regress --train t.h5 --test t.h5 --global-batch 5 --batch-size 2"
+    run(f"{flags} {ONE_STEP} --output out", 2)
 
     def scores():
         return torch.cat([model(each[None], torch.ones(1, len(each)))[0] for each in x])

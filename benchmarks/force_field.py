@@ -75,7 +75,7 @@ def measure(contender: str, folder: Path, args: argparse.Namespace) -> tuple[flo
         subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
 
     if contender != "lockstep":
-        launch(*python_program("graphs.py"), *sys.argv[1:], "--rival", contender, str(folder))
+        launch(*python_program("force_field.py"), *sys.argv[1:], "--rival", contender, str(folder))
         speed, loss = json.loads((folder / "result.json").read_text())
         return speed, loss
     run = Path(tempfile.mkdtemp(dir=folder))
