@@ -59,6 +59,7 @@ bench:
 	.venv/bin/python benchmarks/collectives.py --program $(BUILD)/benchmarks/collectives_bench --ranks $(RANKS)
 	PYTHONPATH=python .venv/bin/python benchmarks/compare.py --program $(BUILD)/benchmarks/update_bench --ranks $(RANKS)
 	.venv/bin/python benchmarks/safety.py --program $(BUILD)/benchmarks/safety_bench
+	.venv/bin/python benchmarks/auto_saves.py --train $(BUILD)/train --ranks $(RANKS)
 	.venv/bin/python benchmarks/loading.py --build $(BUILD)
 	.venv/bin/python benchmarks/images.py --program $(BUILD)/benchmarks/load_bench
 

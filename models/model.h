@@ -66,6 +66,8 @@ struct Model {
   /// It gives values for each step of a sequence; or it takes graphs, and its scores and `y` have a row for each node.
   bool scores_each_step = false;
   bool scores_each_node = false;
+  /// If not empty, the batch's field that marks the nodes whose labels count.
+  std::string node_mask;
   /// It learns scaled targets, and its scores are in the file's units. Errors count in units of these deviations.
   at::Tensor target_deviations;
 };

@@ -28,7 +28,7 @@ struct Supervision {
   std::string id;
   /// Counts its starts.
   int64_t generation = 0;
-  /// Those of the first start, which settle the global batch.
+  /// Those of all nodes that were listed at first, which settle the global batch.
   int first_ranks = 1;
   /// Those that the run's log does not have yet.
   std::vector<Break> breaks;

@@ -12,7 +12,7 @@ std::vector<std::string> memory_report(Options& options, const TaskKind& task, c
   if (on_a_node < 1 || ranks % on_a_node != 0) options.refuse("ranks-per-node", "a number that divides --ranks");
   JobShape job(trainer_options(options, task), static_cast<int>(ranks), static_cast<int>(on_a_node));
   job.on_gpu = world_options(options).device == DeviceChoice::cuda;
-  job.validates = options.given("valid") || options.number("valid-fraction") > 0;
+  job.validates = asks_for_validation(options);
 
   std::vector<Sharding> modes{job.sharding};
   if (can_be_sharded && !options.given("sharding")) {

@@ -95,14 +95,17 @@ Names value_names(const Predicted& all, int64_t count) {
   const Preprocessing& learnt = all.learnt;
   Names names = all.target == Target::values ? split(learnt.label)
                                              : (learnt.element_names.empty() ? learnt.inputs : learnt.element_names);
-  if (std::ssize(names) == count) return names;
+  // A model with a loss of its own need not rebuild its inputs.
+  const bool has_own_name =
+      all.target == Target::inputs && !all.name_of_results.empty() && !all.name_of_results.starts_with("output_");
+  if (std::ssize(names) == count && !has_own_name) return names;
   if (learnt.window > 0 && std::ssize(names) * learnt.horizon == count) {
     Names ahead;
     for (int64_t i = 0; i < count; ++i)
       ahead.push_back(concat(names[static_cast<size_t>(i) % names.size()], '_', (i / std::ssize(names)) + 1));
     return ahead;
   }
-  const std::string stem = all.target == Target::values ? learnt.label : "x";
+  const std::string stem = all.target == Target::values ? learnt.label : (has_own_name ? all.name_of_results : "x");
   names.clear();
   for (int64_t i = 0; i < count; ++i) names.push_back(count == 1 ? stem : concat(stem, '_', i));
   return names;

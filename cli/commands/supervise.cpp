@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <random>
@@ -52,25 +53,33 @@ class Supervisor {
   }
 
   int run() {
-    if (!has_enough_nodes(/*asks_all=*/true)) return exit_code::failed;
+    if (const Words silent = nodes_.greet(); !silent.empty()) {
+      log(Level::warning,
+          concat(join(silent), " did not answer, and will join the job when it does. Check the name and the node."));
+    }
+    if (!has_enough_nodes(/*asks_again=*/false)) return exit_code::failed;
     if (!names_output_) words_.insert(words_.end(), {"--output", detail::make_new_run_folder("runs").string()});
-    for (const Node& node : nodes_.up()) told_.first_ranks += node.ranks;
+    told_.first_ranks = nodes_.listed_ranks();
     for (; requests_to_leave == 0; ++told_.generation) {
       if (const std::optional<int> code = start_once()) return *code;
     }
     return exit_code::interrupted;
   }
 
+  /// With the output folder, once it has run.
+  const Words& words_of_train() const { return words_; }
+
  private:
   Words command(const std::vector<Node>& nodes) const {
     setenv(detail::Supervision::variable, told_.to_text().c_str(), 1);
     Words all = nodes_.launcher(nodes);
-    all.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+    all.push_back(program_);
     all.insert(all.end(), words_.begin(), words_.end());
     if (goes_on_from_own_) all.insert(all.end(), {"--resume", "auto"});
-    if (deadline_)
+    if (deadline_) {
       all.insert(all.end(),
                  {"--time-limit", concat(std::max(1LL, std::llround(*deadline_ - detail::now_seconds())), 's')});
+    }
     return all;
   }
 
@@ -124,10 +133,11 @@ class Supervisor {
     if (restarts_in_vain_ >= most_restarts_in_vain && lost.empty() && all_answer(ending.suspects)) {
       log(Level::error,
           concat("the job has failed ", restarts_in_vain_ + 1,
-                 " times with no progress, on nodes that answer, so it is not started again. At last ", cause, "."));
+                 " times with no progress, on nodes that answer, so it is not started again. The last cause: ", cause,
+                 "."));
       return false;
     }
-    if (has_enough_nodes(/*asks_all=*/false)) return true;
+    if (has_enough_nodes(/*asks_again=*/true)) return true;
     log(Level::error, concat("the last start ended as ", cause, "."));
     return false;
   }
@@ -139,8 +149,8 @@ class Supervisor {
   }
 
   // A suspect that answers is better than too few nodes.
-  bool has_enough_nodes(bool asks_all) {
-    if (asks_all || nodes_.up().size() < least_nodes_) nodes_.probe(/*all=*/true);
+  bool has_enough_nodes(bool asks_again) {
+    if (asks_again && nodes_.up().size() < least_nodes_) nodes_.probe(/*all=*/true);
     const std::vector<Node> up = nodes_.up();
     if (up.size() >= least_nodes_) return true;
     log(Level::error,
@@ -163,6 +173,8 @@ class Supervisor {
     return names;
   }
 
+  // Read once, because the link changes if the file is replaced.
+  std::string program_ = std::filesystem::read_symlink("/proc/self/exe");
   Nodes nodes_;
   size_t least_nodes_;
   Words words_;
@@ -171,7 +183,7 @@ class Supervisor {
   bool names_output_ = false;
   bool starts_afresh_ = false;
   bool goes_on_from_own_ = false;
-  detail::Supervision told_{.first_ranks = 0};
+  detail::Supervision told_;
   int64_t failed_by_ = -1;  // The latest update at which a start can have failed.
   int restarts_in_vain_ = 0;
 };
@@ -186,7 +198,13 @@ int supervise(const std::vector<std::string>& words) {
       parse_subcommand({words.begin(), dashes}, {"hosts", "min-nodes", "ranks-per-node"}, supervise_usage);
   Supervisor supervisor(flags, {dashes == words.end() ? dashes : dashes + 1, words.end()});
   for (const int each : {SIGINT, SIGTERM, SIGUSR1}) std::signal(each, note_signal);
-  return supervisor.run();
+  const int code = supervisor.run();
+  if (code != exit_code::interrupted) return code;
+  Words start{program_invocation_name, "supervise"};
+  start.insert(start.end(), words.begin(), dashes);
+  start.emplace_back("--");
+  log(Level::info, concat("To go on, run\n  ", resume_command(start, supervisor.words_of_train(), {})));
+  return code;
 }
 
 }  // namespace lockstep::cli

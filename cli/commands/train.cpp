@@ -141,9 +141,8 @@ void train(Options options, const std::string& program, const std::vector<std::s
   InheritedRun inherited(world, chosen.initial_weights, chosen.trainer.output);
   if (!chosen.initial_weights.source.empty() && !chosen.model.job().empty())
     on_main(world, [&] { require_same_meaning(chosen.initial_weights.source, options.text("model")); });
-  const bool is_supervised = detail::Supervision::of_process().has_value();
   inherited.keep_settings(options);
-  if (is_supervised) options.assume("checkpoint-every", "auto");
+  if (detail::Supervision::of_process()) options.assume("checkpoint-every", "auto");
   chosen.trainer = trainer_options(options, kind);
 
   // Data
@@ -160,9 +159,8 @@ void train(Options options, const std::string& program, const std::vector<std::s
   output.metadata = inherited.metadata();
   record_settings(options, chosen.model, data.preprocessing, output);
   output.resume_command = [&](const std::filesystem::path& folder) {
-    return resume_command(program, words, world.size(), folder);
+    return resume_command(as_launched(program, world.size()), words, folder);
   };
-  if (is_supervised) output.resume_command = nullptr;
   Trainer trainer(world, *task, std::move(chosen.trainer));
   inherited.load_initial_weights(task->weights());
   world.print("Data:    ", describe_data(data, kind));

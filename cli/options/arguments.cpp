@@ -121,15 +121,16 @@ std::string help_text() {
       describe_options());
 }
 
-std::string resume_command(const std::string& program, const std::vector<std::string>& words, int ranks,
+std::vector<std::string> as_launched(const std::string& program, int ranks) {
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return {"mpirun", "-np", std::to_string(ranks), program};
+  if (ranks > 1) return {"srun", "--mpi=pmix", "-n", std::to_string(ranks), program};
+  return {program};
+}
+
+std::string resume_command(const std::vector<std::string>& start, const std::vector<std::string>& words,
                            const std::filesystem::path& output) {
   std::vector<std::string> command;
-  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) {
-    command = {"mpirun", "-np", std::to_string(ranks)};
-  } else if (ranks > 1) {
-    command = {"srun", "--mpi=pmix", "-n", std::to_string(ranks)};
-  }
-  command.push_back(for_shell(program));
+  for (const std::string& word : start) command.push_back(for_shell(word));
   bool names_output = false;
   for (const po::option& option : tokenise(words)) {
     if (option.string_key == "resume") continue;

@@ -19,7 +19,9 @@ std::map<std::string, std::string> parse_subcommand(const std::vector<std::strin
 std::string help_text();
 
 /// The shell command that goes on with a run that was started with `words` and has saved itself in `output`.
-std::string resume_command(const std::string& program, const std::vector<std::string>& words, int ranks,
+std::string resume_command(const std::vector<std::string>& start, const std::vector<std::string>& words,
                            const std::filesystem::path& output);
+/// The `start` of such a command for this job: its launcher and its program.
+std::vector<std::string> as_launched(const std::string& program, int ranks);
 
 }  // namespace lockstep::cli

@@ -160,6 +160,10 @@ OutputOptions output_options(Options& options) {
 
 }  // namespace
 
+bool asks_for_validation(Options& options) {
+  return options.given("valid") || options.given("fold") || options.number("valid-fraction") > 0;
+}
+
 double silence_timeout(Options& options, bool is_supervised) {
   if (is_supervised) options.assume("silence-timeout", "5s");
   const double seconds = options.duration("silence-timeout");
@@ -226,8 +230,7 @@ TrainerOptions trainer_options(Options& options, const TaskKind& task) {
   const Precision precision = chosen_precision(options);
   if (options.integer("prefetch") < 0) options.refuse("prefetch", "0 or more");
 
-  const bool validates =
-      options.given("valid") || options.number("valid-fraction") > 0 || task.target == Target::next_item;
+  const bool validates = asks_for_validation(options) || task.target == Target::next_item;
   const bool evaluates =
       validates || options.given("test") ||
       (options.given("test-fraction") ? options.number("test-fraction") > 0 : !options.given("train"));

@@ -14,5 +14,6 @@ Precision chosen_precision(Options& options);
 Sharding chosen_sharding(Options& options);
 ModelOptions::Values model_option_values(Options& options);
 TrainerOptions trainer_options(Options& options, const TaskKind& task);
+bool asks_for_validation(Options& options);
 
 }  // namespace lockstep::cli

@@ -112,7 +112,8 @@ void InheritedRun::hand_down_split(DataOptions& data, Options& options) {
 
   if (resumed_ || !origin_ || origin_->settings.empty() || !options.resolved().contains("split")) return;
   const auto same = [&](const char* name) { return entry(origin_->settings, name) == entry(options.resolved(), name); };
-  if (same("train") && !(same("split") && same("valid-fraction") && same("test-fraction")) && world_.is_main()) {
+  const bool splits_alike = same("split") && same("fold") && same("valid-fraction") && same("test-fraction");
+  if (same("train") && !splits_alike && world_.is_main()) {
     log(Level::warning, concat(quote(initial_.source),
                                " was trained on the same data with another split, so it may "
                                "have seen rows that are now held out."));

@@ -46,7 +46,7 @@ class ModelChoice {
   static constexpr const char* graph_key = "lockstep.graph";
   /// Empty unless `lockstep prepare` made the archive.
   std::string job() const { return exported_ ? exported_->facts().job : ""; }
-  std::string name_of_scores() const { return wiring_ ? wiring_->name_of_scores() : "scores"; }
+  std::string name_of_scores() const { return wiring_ ? wiring_->name_of_scores() : ""; }
   const ModelOptions& options() const { return options_; }
   /// What a resume must find unchanged.
   std::string identity() const;

@@ -20,6 +20,7 @@ Child::Child(const std::vector<std::string>& command, Errors errors) {
   std::vector<char*> words;
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
+  const std::string failure = concat("cannot run ", command.front(), ". Put it on the PATH.\n");
   std::array<int, 2> ends{};
   const int parent = getpid();
   if (pipe2(ends.data(), O_CLOEXEC) != 0 || (id_ = fork()) < 0)
@@ -32,7 +33,8 @@ Child::Child(const std::vector<std::string>& command, Errors errors) {
     dup2(nothing, STDIN_FILENO);
     dup2(ends[1], STDOUT_FILENO);
     if (errors == Errors::dropped) dup2(nothing, STDERR_FILENO);
-    if (getppid() == parent) execvp(words.front(), words.data());
+    if (getppid() == parent && execvp(words.front(), words.data()) < 0)
+      std::ignore = write(STDERR_FILENO, failure.data(), failure.size());
     _exit(127);
   }
   close(ends[1]);

@@ -85,6 +85,12 @@ std::vector<Node> Nodes::up() const {
   return found;
 }
 
+int Nodes::listed_ranks() const {
+  int ranks = 0;
+  for (const Node& node : nodes_) ranks += node.is_listed ? node.ranks : 0;
+  return ranks;
+}
+
 std::vector<std::string> Nodes::launcher(const std::vector<Node>& nodes) const {
   std::vector<std::string> hosts;
   int ranks = 0;
@@ -118,7 +124,7 @@ std::vector<std::string> Nodes::launcher(const std::vector<Node>& nodes) const {
 void Nodes::start_probe(Node& node, double patience) const {
   std::vector<std::string> command = launcher({{.name = node.name}});
   command.emplace_back("hostname");
-  node.probe = std::make_shared<Child>(command, Child::Errors::dropped);
+  node.probe = std::make_shared<Child>(command, errors_of_probes_);
   node.next_probe = detail::now_seconds() + patience;
 }
 
@@ -130,6 +136,16 @@ void Nodes::collect_probe(Node& node) {
   if (node.is_up) node.host = trim(said.back());
   node.probe.reset();
   node.next_probe = detail::now_seconds() + seconds_between_probes;
+}
+
+std::vector<std::string> Nodes::greet() {
+  probe(/*all=*/true);
+  errors_of_probes_ = Child::Errors::dropped;
+  std::vector<std::string> silent;
+  for (const Node& node : nodes_) {
+    if (!node.is_up) silent.push_back(node.name);
+  }
+  return silent;
 }
 
 std::vector<std::string> Nodes::probe(bool all, const std::set<std::string>& suspects) {

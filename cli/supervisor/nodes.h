@@ -28,9 +28,13 @@ class Nodes {
 
   /// Those that answered when they were last asked, and are not left out.
   std::vector<Node> up() const;
+  /// Also those of nodes that are down.
+  int listed_ranks() const;
   /// The launcher's words before those of the program.
   std::vector<std::string> launcher(const std::vector<Node>& nodes) const;
 
+  /// Asks all for the first time, and shows the launcher's errors. Returns the names of those that did not answer.
+  std::vector<std::string> greet();
   /// Asks those that are up, or all, and waits for their answers, though only briefly for those of `suspects`. Returns
   /// the names of those that are up no longer.
   std::vector<std::string> probe(bool all, const std::set<std::string>& suspects = {});
@@ -49,6 +53,7 @@ class Nodes {
   bool uses_slurm_;
   std::vector<Node> nodes_;
   double next_reading_ = 0;
+  Child::Errors errors_of_probes_ = Child::Errors::shown;
 };
 
 }  // namespace lockstep::cli

@@ -90,6 +90,7 @@ Ending Start::ending_of(int launcher_code) const {
     ending.cause = concat("a rank died on ", join(ending.suspects));
   } else if (last_word_) {
     ending.cause = concat("rank ", last_word_->rank, " on ", last_word_->host, " failed: ", last_word_->message);
+    if (ending.cause.ends_with('.')) ending.cause.pop_back();
     const auto node = std::ranges::find(nodes_, last_word_->host, &Node::host);
     if (last_word_->is_alone && node != nodes_.end()) ending.suspects = {node->name};
   } else {

@@ -46,7 +46,7 @@ class ImageInputs final : public Inputs {
                printable(fault_of_image(image_file(column_, *first))),
                others > 0 ? concat(", and ", with_commas(others), " more cannot be read either.") : ".");
     if (source_.options.missing != Missing::drop_row) {
-      throw InputError(fault, is_listed ? " Paths start from the table's folder." : "", " Mend it, or pass ",
+      throw InputError(fault, is_listed ? " Paths start from the table's folder." : "", " Mend or convert it, or pass ",
                        option("missing", "drop"), " to leave such images out.");
     }
     log(Level::warning, concat(fault, " Left out ", counted(others + 1, "image"), "."));

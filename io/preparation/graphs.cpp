@@ -122,6 +122,12 @@ class GraphTargets final : public Targets {
   void find_missing(MissingValues& missing_values) const override {
     for (int64_t row = 0; row < rows(); ++row) {
       const int64_t wanted = each_node_ ? inputs_.nodes(row) : (labels_ ? 1 : length_of(column_, 0));
+      if (!each_node_ && !labels_ && length_of(column_, row) != wanted) {
+        throw InputError(source_.file.place(row, source_.fields.front()), " has ",
+                         counted(length_of(column_, row), "label"), ", and the first graph has ", wanted,
+                         ". Targets are for each graph or each node. For those of edges, give the field another name, "
+                         "and have the model return its own loss.");
+      }
       if (length_of(column_, row) != wanted) {
         throw InputError(source_.file.place(row, source_.fields.front()), " has ",
                          counted(length_of(column_, row), "label"), ", and the model needs ", wanted,

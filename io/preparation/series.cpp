@@ -115,7 +115,8 @@ Timeline::Timeline(const DataFile& file, int64_t rows, const Preprocessing& lear
     throw InputError(file.name(), ": ", quote(time), " must have one time in each of the ", counted(rows, "row"), ".");
   if (!time.empty()) std::ranges::stable_sort(order, {}, [&](int64_t row) { return times[static_cast<size_t>(row)]; });
   if (!learnt.series.empty()) {
-    const Rows series = series_of_rows(file, file.require(learnt.series, option("series")), rows);
+    series_field_ = file.require(learnt.series, option("series"));
+    const Rows series = series_of_rows(file, series_field_, rows);
     const auto series_of = [&](int64_t row) { return series[static_cast<size_t>(row)]; };
     std::ranges::stable_sort(order, {}, series_of);
     for (size_t at = 1; at < order.size(); ++at) {
@@ -123,7 +124,13 @@ Timeline::Timeline(const DataFile& file, int64_t rows, const Preprocessing& lear
     }
   }
   starts_.push_back(rows);
-  if (!time.empty()) check_steps(time, times);
+  if (time.empty()) {
+    log(Level::info,
+        concat(file.name(), " has no column of dates, so its first row counts as the earliest. To sort by ",
+               "a column, name it with ", option("time"), "."));
+  } else {
+    check_steps(time, times);
+  }
 }
 
 void Timeline::check_steps(const std::string& field, const std::vector<double>& times) const {
@@ -135,7 +142,8 @@ void Timeline::check_steps(const std::string& field, const std::vector<double>& 
       if (steps.back().first > 0) continue;
       throw InputError(file_.place(order[at], field),
                        " has the time of an earlier row. If the file holds several series, ", "name their column with ",
-                       option("series"), "; otherwise keep one row for each time.");
+                       option("series"),
+                       ". Each series needs one row for each time, with the date and the hour in one column.");
     }
   }
   if (steps.empty()) return;
@@ -173,20 +181,31 @@ void Timeline::lay_windows(Split& split, const Rows& usable, bool has_targets) c
   const std::vector<bool> is_own = marks_of(values_of<int64_t>(split.rows), order_.numel());
   const int64_t horizon = has_targets ? horizon_ : 0;
   Rows firsts;
+  Rows left_out;  // A row of each series that has some in the split, and no window.
   for (size_t series = 0; series + 1 < starts_.size(); ++series) {
+    const size_t before = firsts.size();
+    std::optional<int64_t> own_row;
     int64_t usable_run = 0;
     int64_t own_run = 0;
     for (int64_t at = starts_[series]; at < starts_[series + 1]; ++at) {
       const auto row = static_cast<size_t>(order_.const_data_ptr<int64_t>()[at]);
       usable_run = is_usable[row] ? usable_run + 1 : 0;
       own_run = is_own[row] ? own_run + 1 : 0;
+      if (!own_row && is_own[row]) own_row = row;
       if (usable_run >= window_ + horizon && own_run >= horizon) firsts.push_back(at + 1 - window_ - horizon);
     }
+    if (own_row && firsts.size() == before) left_out.push_back(*own_row);
   }
   if (firsts.empty()) {
     throw InputError(file_.name(), ": a split of ", counted(split.rows.numel(), "row"), " has no room for a window of ",
                      window_, has_targets ? concat(" and a horizon of ", horizon) : "",
                      ". Give it more rows of one series, or lower those.");
+  }
+  if (!left_out.empty()) {
+    log(Level::warning,
+        concat("left out ", with_commas(std::ssize(left_out)), " series with too few rows for a window of ", window_,
+               has_targets ? concat(" and a horizon of ", horizon, " in a split") : "", ", such as that of ",
+               file_.place(left_out.front(), series_field_), "."));
   }
   split.rows = to_tensor(firsts);
   split.windows = {.order = order_, .length = window_, .horizon = horizon_};

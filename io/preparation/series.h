@@ -27,6 +27,7 @@ class Timeline {
   void check_steps(const std::string& field, const std::vector<double>& times) const;
 
   const DataFile& file_;
+  std::string series_field_;
   int64_t window_;
   int64_t horizon_;
   at::Tensor order_;

@@ -125,8 +125,12 @@ Evaluation SupervisedTask::evaluation_of(const ModelOutput& output, const MicroB
     const at::Tensor& labels = found.labels;
     found.predictions = by_graph(found.predictions, counts);
     if (labels.defined()) {
-      found.labels = labels.is_floating_point() ? by_graph(labels.view({labels.size(0), -1}), counts, NAN)
-                                                : by_graph(labels, counts);
+      const bool are_values = labels.is_floating_point();
+      const double unlabelled = are_values ? NAN : static_cast<double>(ignored_label);
+      at::Tensor rows = are_values ? labels.view({labels.size(0), -1}) : labels;
+      if (!model_.node_mask.empty())
+        rows = rows.index_fill(0, micro.on_host.at(model_.node_mask).eq(0).nonzero().view(-1), unlabelled);
+      found.labels = by_graph(rows, counts, unlabelled);
     }
   }
   return found;

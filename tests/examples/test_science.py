@@ -137,6 +137,8 @@ def test_a_physics_informed_network_matches():
     assert_trains_as_pytorch(model, flags, list(points.double().split(10)), lambda x: model(x.clone())["loss"])
     run("predict out points.h5 --output p.h5")
     np.testing.assert_allclose(read_hdf5("p.h5")["predictions"], model(points.double())["u"].detach(), atol=1e-9)
+    run("predict out points.h5 --output p.csv")
+    assert list(pandas.read_csv("p.csv")) == ["row", "u"]
     run(f"{flags} --sharding full --bucket-size 256 {EXACT} --epochs 2 --output sharded", 2)
     assert_close(weights("sharded"), weights("out"))
 

@@ -374,6 +374,8 @@ void Fit::leave() {
   checkpointer_->wait();
   report("interrupted");
   trainer_.reporter.write_summary();
+  // A supervisor may start the job again itself.
+  if (Supervision::of_process()) throw Interrupted("Saved after update ", trainer_.step, ".");
   const auto& command = options_.output.resume_command;
   throw Interrupted("Saved after update ", trainer_.step, ". To go on, run ",
                     command ? concat("\n  ", command(trainer_.reporter.path())) : "the program again.");

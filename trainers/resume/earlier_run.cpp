@@ -42,8 +42,11 @@ void protect_earlier_run(World& world, const Reporter& reporter, const OutputOpt
     };
     if (!reporter.had_checkpoints() && !summary) return;
     if (resume == "never") throw refuse(concat("which ", option("resume", "never"), " would overwrite"));
-    if (resume != "auto" && !is_inside(resume, reporter.path()))
-      throw refuse(concat("and ", option("resume"), " names a checkpoint of another"));
+    if (resume != "auto" && !is_inside(resume, reporter.path())) {
+      throw InputError(quote_path(reporter.path()), " already holds a run, and ", option("resume"),
+                       " names a checkpoint of another. To go on with the run that is there, drop ", option("resume"),
+                       "; otherwise use another ", option("output"), " folder.");
+    }
     const bool is_this_run = !digest.empty() && summary && summary->digest == digest;
     if (!reporter.had_checkpoints() && !is_this_run) throw refuse("with no checkpoint to go on from");
   });

@@ -13,6 +13,15 @@ ModelNeeds needs_of_graphs(const ExportedFacts& facts, const std::string& labels
   return needs;
 }
 
+std::string mask_of_nodes(const ExportedFacts& facts) {
+  const auto is_mask = [](const ExportedTensor& input) {
+    return input.is_target && input.has_node_rows && input.type == at::kBool && input.sizes.size() == 1 &&
+           input.name.ends_with("mask");
+  };
+  if (std::ranges::count_if(facts.inputs, is_mask) != 1) return "";
+  return "input/" + std::ranges::find_if(facts.inputs, is_mask)->name;
+}
+
 TensorMap inputs_of_graphs(const ExportedFacts& facts, const std::string& labels, const Batch& batch) {
   TensorMap inputs;
   for (const ExportedTensor& input : facts.inputs) {

@@ -329,7 +329,8 @@ Model Wiring::model() const {
           .has_batch_norm = facts.has_batch_norm,
           .gathers_rows = facts.gathers_rows,
           .scores_each_step = scores_each_element() && !takes_graphs(),
-          .scores_each_node = scores_each_element() && takes_graphs()};
+          .scores_each_node = scores_each_element() && takes_graphs(),
+          .node_mask = exported::mask_of_nodes(facts)};
 }
 
 const std::string& Wiring::name_of_scores() const {

@@ -23,7 +23,8 @@ const at::Tensor& checked(const TensorMap& given, const ExportedTensor& spec) {
                           [](const auto& range, int64_t size) { return range.admits(size); })) {
     throw InputError("the model was exported for an input ", quote(spec.name), " of ", spec.describe(),
                      ", and got the shape ", tensor.sizes(),
-                     ". Export it with dynamic sizes, as lockstep.export does, or change the data.");
+                     ". Export it for that shape or with dynamic sizes, or change the data; `train inspect FILE` lists "
+                     "the inputs that a file gives.");
   }
   return tensor;
 }

@@ -71,6 +71,33 @@ def test_the_first_start_fixes_the_batch_and_a_killed_supervisor_leaves_nothing(
     assert_as_unbroken()
 
 
+def start_with_a_host_down():
+    Path("hosts").write_text("node1\nnode2\nnode3\n")
+    break_node("node2", "kill")
+    assert "node2 did not answer" in run(f"supervise --hosts hosts -- {SUPERVISED} --max-steps 9")
+
+
+def test_a_host_that_is_down_at_first_is_named_and_changes_nothing(cluster):
+    inside_cluster(start_with_a_host_down)
+    assert_as_unbroken()
+
+
+def test_it_outlives_its_file_and_prints_the_command_that_goes_on():
+    run(f"{RUN} --max-steps 5 --output base")
+    shutil.copy(BUILD / "train", "train")
+    with Job(f"supervise -- {RUN} {ENDLESS} --resume base", program="./train") as job:
+        wait_until(lambda: training_nodes(job))
+        Path(shutil.copy(BUILD / "train", "newer")).replace("train")
+        job.signal(0, signal.SIGKILL)
+        job.wait_for("Restart: ")
+        job.process.send_signal(signal.SIGUSR1)
+        assert job.wait() == 75
+    (folder,) = Path("runs").iterdir()
+    assert job.output.splitlines()[-1].strip() == f"./train supervise -- {RUN} {ENDLESS} --output {folder}"
+    refused(f"{RUN} --resume base --output {folder}", "drop --resume")
+    assert "cannot run mpirun" in run("supervise --", code=1, env={"PATH": "."})
+
+
 def test_a_job_that_fails_by_itself_is_not_tried_for_ever():
     said = run("supervise --ranks-per-node 2 -- --optimizer sgd --lr 1e30 --clip 0 --output nan", code=1)
     assert said.count("Supervisor: starting") == 3 and "is not finite" in said.splitlines()[-1]

@@ -42,6 +42,9 @@ def test_no_window_has_a_dropped_row_and_doubts_are_named():
     refused("--train jump.csv --window 60", "no room for a window of 60")
     refused("--train jump.csv --window 5 --valid-fraction 0.2 --split random", "trained on the future")
     refused("--horizon 2", "need --window")
+    frame.drop(columns="when").assign(place=["long"] * 46 + ["short"] * 4).to_csv("short.csv", index=False)
+    said = run(f"--train short.csv --window 5 --series place {QUICK}")
+    assert "left out 1 series" in said and "line 48" in said and "first row counts as the earliest" in said
 
 
 @pytest.mark.parametrize("split", ["random", "every-nth", "group:patient"])
@@ -59,6 +62,11 @@ def test_five_folds_validate_every_row_once(split):
     if split.startswith("group"):
         assert sum(len(set(patients[each])) for each in rows) == 13
 
+    assert "accuracy" in summary("1")["best"]
+    for other in ("--fold 2/5", "--valid-fraction 0.3"):
+        assert "may have seen rows" in run(
+            f"--train t.h5 --split {split} {other} {QUICK} --init-from 1/best.safetensors"
+        )
     scores = [summary(str(fold))["best"]["loss"] for fold in range(1, 6)]
     said = next(line for line in run("report 1 2 3 4 5").splitlines() if line.startswith("best validation: loss"))
     mean, _, spread, *_ = said.split()[3:]

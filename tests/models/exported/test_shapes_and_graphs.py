@@ -124,6 +124,24 @@ def test_classes_of_nodes_and_of_graphs_with_an_idle_rank(pooled):
         lockstep.write_data("odd.h5", [HeteroData(atom={"x": torch.ones(2, 2)})])
 
 
+class Masked(nn.Linear):
+    def forward(self, data):
+        scores = super().forward(data.x)
+        return {"loss": functional.cross_entropy(scores[data.train_mask], data.y[data.train_mask]), "logits": scores}
+
+
+def test_metrics_count_the_nodes_that_the_loss_counts():
+    torch.manual_seed(0)
+    graphs = [Data(torch.randn(n, 2), y=torch.randint(3, (n,)), train_mask=torch.arange(n) < 4) for n in (9, 30, 17)]
+    model, batch = Masked(2, 3), Batch.from_data_list(graphs)
+    lockstep.write_data("t.h5", graphs)
+    lockstep.export(model, batch, "m.pt2")
+    run("--model m.pt2 --train t.h5 --test t.h5 --max-steps 0 --batch-size 2 --output out")
+    right = (model(batch)["logits"].argmax(1) == batch.y).double()
+    assert records("out", "test")[0]["accuracy"] == pytest.approx(right[batch.train_mask].mean().item())
+    assert right[batch.train_mask].mean() != right.mean()
+
+
 class Stopping(nn.Linear):
     def forward(self, x):
         u = super().forward(x.requires_grad_()).tanh()
