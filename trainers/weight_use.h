@@ -17,7 +17,7 @@ class WeightUse {
   WeightUse& operator=(const WeightUse&) = delete;
 
   /// The operator made `result`, and its backward pass needs the weights too.
-  const at::Tensor& again_in_backward(const at::Tensor& result) const;
+  at::Tensor again_in_backward(at::Tensor result) const;
 
  private:
   std::vector<c10::intrusive_ptr<HollowStorage>> sharded_;

@@ -23,8 +23,8 @@ Child::Child(const std::vector<std::string>& command, Errors errors) {
   const std::string failure = concat("cannot run ", command.front(), ". Put it on the PATH.\n");
   std::array<int, 2> ends{};
   const int parent = getpid();
-  if (pipe2(ends.data(), O_CLOEXEC) != 0 || (id_ = fork()) < 0)
-    throw Error("cannot start ", command.front(), ": ", std::strerror(errno));
+  id_ = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (id_ < 0) throw Error("cannot start ", command.front(), ": ", std::strerror(errno));
   if (id_ == 0) {
     for (const int each : {SIGINT, SIGTERM, SIGUSR1}) std::signal(each, SIG_DFL);
     setsid();

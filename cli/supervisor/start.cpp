@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <utility>
 
 #include <lockstep/cli/supervisor/start.h>
 #include <lockstep/runtime/activity.h>

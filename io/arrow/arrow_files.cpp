@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include <lockstep/io/arrow/arrow_files.h>
 #include <lockstep/io/modules/modules.h>

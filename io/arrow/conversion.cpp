@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include <fcntl.h>
 
@@ -216,7 +217,7 @@ Column read_converted(const fs::path& entry, int64_t rows) {
   const ValueLayout layout{
       .type = static_cast<at::ScalarType>(counts[2]), .shape = take_last(counts[1]), .lengths = take_last(counts[0])};
   Column column = layout.column_of({.kind = Recipe::Kind::raw_file, .file = entry}, rows);
-  if (column.rows() != rows || static_cast<size_t>(bytes_on_disk(*column.values)) != end) throw damaged();
+  if (column.rows() != rows || std::cmp_not_equal(bytes_on_disk(*column.values), end)) throw damaged();
   return column;
 }
 

@@ -177,9 +177,10 @@ Feed Categories::feed(RowSpan rows, const Preprocessing& learnt) {
       const auto found = std::ranges::lower_bound(names, word);
       id_of.push_back(found != names.end() && *found == word ? static_cast<int32_t>(found - names.begin()) + 1 : 0);
     }
-    for (int64_t row = 0; ids.defined() && row < this->rows(); ++row)
+    for (int64_t row = 0; ids.defined() && row < this->rows(); ++row) {
       values_of<int32_t>(ids)[(static_cast<size_t>(row) * columns_.size()) + i] =
           id_of[static_cast<size_t>(column.code(row))];
+    }
     const auto is_unseen = [&](int64_t row) {
       const auto code = static_cast<size_t>(column.code(row));
       return id_of[code] == 0 && !spellings[code].empty();

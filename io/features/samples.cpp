@@ -40,7 +40,7 @@ at::Tensor spread_categories(const at::Tensor& ids, const std::vector<Category>&
   int64_t width = 0;
   for (const Category& each : categories) width += each.embedded ? 1 : std::ssize(each.names);
   const at::Tensor spread = at::zeros({ids.size(0), width}, at::kFloat);
-  float* into = spread.data_ptr<float>();
+  auto* into = spread.data_ptr<float>();
   for (std::span<int32_t> rest = values_of<int32_t>(ids); !rest.empty(); rest = rest.subspan(categories.size())) {
     for (size_t i = 0; i < categories.size(); ++i) {
       if (categories[i].embedded) continue;
@@ -65,8 +65,8 @@ void add_graph_field(const Feed& feed, RowSpan rows, const at::Tensor& values, B
     batch["input/ptr"] = to_tensor(starts);
     batch["input/batch"] = to_tensor(graph_of_node);
   } else if (feed.holds == Feed::Holds::node_indices) {
-    int64_t* index = values.data_ptr<int64_t>();
-    const int64_t* first_node = batch.at("input/ptr").const_data_ptr<int64_t>();
+    auto* index = values.data_ptr<int64_t>();
+    const auto* first_node = batch.at("input/ptr").const_data_ptr<int64_t>();
     for (const int64_t row : rows) {
       for (int64_t left = feed.column.values_in(row); left > 0; --left) *index++ += *first_node;
       ++first_node;

@@ -115,9 +115,10 @@ class NextTokens final : public Targets {
   Feed feed(RowSpan rows, const Preprocessing& learnt) override {
     const Column targets = inputs_.next_tokens(learnt, labels_);
     const bool knows_vocabulary = !source_.options.needs.has_own_tokens || source_.options.vocabulary;
-    if (labels_)
+    if (labels_) {
       require_token_ids(source_, *labels_, targets, rows,
                         knows_vocabulary ? std::optional(learnt.outputs) : std::nullopt);
+    }
     Feed feed = padded_targets(targets, source_.options);
     feed.cut_from = labels_.value_or(inputs_.uncut());
     return feed;

@@ -48,7 +48,7 @@ void Cache::Key::add_file(const fs::path& file) {
   state.add(&found, sizeof found);
 }
 
-Cache::Cache(fs::path folder) : folder_(fs::absolute(folder.empty() ? usual_cache_folder() : std::move(folder))) {}
+Cache::Cache(const fs::path& folder) : folder_(fs::absolute(folder.empty() ? usual_cache_folder() : folder)) {}
 
 std::optional<fs::path> Cache::find(const Key& key) const {
   return state_of(folder_ / key.name()) ? std::optional(folder_ / key.name()) : std::nullopt;

@@ -18,7 +18,8 @@ class Cache {
   };
 
   /// By default $LOCKSTEP_CACHE, or else `lockstep` in the user's folder for caches.
-  explicit Cache(fs::path folder = {});
+  explicit Cache(const fs::path& folder);
+  Cache() : Cache(fs::path()) {}
 
   std::optional<fs::path> find(const Key& key) const;
   /// Has `write` make the entry, unless another process is at it already.

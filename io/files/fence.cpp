@@ -46,9 +46,10 @@ void Fence::shut_out_others() const {
     if (entry == staging_ || !entry.filename().string().starts_with(staging_prefix)) continue;
     std::error_code problem;
     fs::rename(entry, staging_ / entry.filename(), problem);
-    if (problem && fs::exists(entry))
+    if (problem && fs::exists(entry)) {
       throw Error("cannot take ", quote_path(staging_.parent_path()),
                   " over from an earlier start: ", problem.message());
+    }
     fs::remove_all(staging_ / entry.filename(), problem);
   }
 }

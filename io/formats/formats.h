@@ -22,7 +22,7 @@ struct OpenOptions {
   bool labelled = true;
   /// A field that would take more memory than this once it is decoded goes to the cache.
   int64_t in_memory_bytes = INT64_MAX;
-  Cache cache = Cache();
+  Cache cache;
 };
 
 /// All files of a split as one. Their formats are recognised by content. With no files, the built-in digits.

@@ -31,9 +31,10 @@ StoredField joined_field(const fs::path& path, const std::string& group) {
       values && listed && listed->holds_integers() && listed->row_shape().empty() && listed->rows() > 1;
   const at::Tensor all = are_lists ? listed->all().to(at::kLong) : at::zeros({1}, at::kLong);
   const std::span<int64_t> starts = values_of<int64_t>(all);
-  if (!are_lists || starts.front() != 0 || !std::ranges::is_sorted(starts) || starts.back() != values->rows())
+  if (!are_lists || starts.front() != 0 || !std::ranges::is_sorted(starts) || starts.back() != values->rows()) {
     throw InputError(quote_path(path), ": the starts of ", quote(group),
                      " do not fit its values. Write the file again.");
+  }
   return {.numbers = values, .spans = Column::of_starts(values, starts).spans};
 }
 

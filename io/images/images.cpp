@@ -107,7 +107,7 @@ ImageBatcher::ImageBatcher(const Preprocessing& learnt, Augmentation augmentatio
 }
 
 template <class Number>
-void ImageBatcher::make_sample(const at::Tensor& file, at::Generator generator, Number* into) const {
+void ImageBatcher::make_sample(const at::Tensor& file, const at::Generator& generator, Number* into) const {
   const auto draw = [&] { return std::ldexp(generator.get<at::CPUGeneratorImpl>()->random(), -32); };
   const bool flips = draw() < 0.5 && augmentation_.flip;
   const auto side = static_cast<size_t>(fit_.size);

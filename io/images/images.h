@@ -27,7 +27,7 @@ class ImageBatcher {
 
  private:
   template <class Number>
-  void make_sample(const at::Tensor& file, at::Generator generator, Number* into) const;
+  void make_sample(const at::Tensor& file, const at::Generator& generator, Number* into) const;
 
   ImageFit fit_;
   Scaling scaling_;

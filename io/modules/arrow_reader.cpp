@@ -30,11 +30,11 @@ Value checked(arrow::Result<Value> result) {
   return std::move(result).ValueUnsafe();
 }
 
-const arrow::DataType& plain_type(const arrow::DataType& type) {
-  if (const auto* extension = dynamic_cast<const arrow::ExtensionType*>(&type))
-    return plain_type(*extension->storage_type());
-  const auto* dictionary = dynamic_cast<const arrow::DictionaryType*>(&type);
-  return dictionary != nullptr ? *dictionary->value_type() : type;
+const arrow::DataType& plain_type(const arrow::DataType* type) {
+  if (const auto* extension = dynamic_cast<const arrow::ExtensionType*>(type))
+    return plain_type(extension->storage_type().get());
+  const auto* dictionary = dynamic_cast<const arrow::DictionaryType*>(type);
+  return dictionary != nullptr ? *dictionary->value_type() : *type;
 }
 
 bool holds_lists(arrow::Type::type id) {
@@ -42,7 +42,7 @@ bool holds_lists(arrow::Type::type id) {
 }
 
 Kind kind_of(const arrow::DataType& stored) {
-  const arrow::DataType& type = plain_type(stored);
+  const arrow::DataType& type = plain_type(&stored);
   const arrow::Type::type id = type.id();
   if (holds_lists(id)) return kind_of(*type.field(0)->type());
   if (arrow::is_integer(id) || id == arrow::Type::BOOL) return Kind::integers;
@@ -164,7 +164,7 @@ class Reader final : public ArrowReader {
  private:
   // An image of Hugging Face's Datasets is a struct of its bytes and its path.
   void add_columns(const std::string& prefix, const arrow::Field& field, std::vector<int> path) {
-    const arrow::DataType& type = plain_type(*field.type());
+    const arrow::DataType& type = plain_type(field.type().get());
     const auto* parts = dynamic_cast<const arrow::StructType*>(&type);
     if (parts == nullptr || (parts->GetFieldIndex("bytes") >= 0 && parts->GetFieldIndex("path") >= 0)) {
       if (parts != nullptr) path.push_back(parts->GetFieldIndex("bytes"));

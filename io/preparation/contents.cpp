@@ -89,9 +89,10 @@ Split Contents::split(const Rows& rows, const Preprocessing& learnt) {
     made.feeds.push_back(std::move(feed));
   }
   if (!timeline_) return made;
-  if (std::ranges::any_of(made.feeds, [](const Feed& feed) { return feed.column.is_sequences(); }))
+  if (std::ranges::any_of(made.feeds, [](const Feed& feed) { return feed.column.is_sequences(); })) {
     throw InputError(file_.name(), ": ", option("window"), " needs numbers or categories in each row. Name those with ",
                      option("input"), ".");
+  }
   timeline_->lay_windows(made, usable_, targets_ != nullptr);
   return made;
 }

@@ -83,12 +83,13 @@ class GraphInputs final : public Inputs {
 
   // Once graphs are joined, any other index would be a node of the next.
   void require_own_nodes(const std::string& name, const Column& column) const {
-    if (!column.values->holds_integers())
+    if (!column.values->holds_integers()) {
       throw InputError(source_.file.name(), ": ", quote(name),
                        " is named as node indices are, but has fractions. Rename it.");
+    }
     column.for_each_block(first_rows(rows()), [&](RowSpan some, const at::Tensor& block) {
       const at::Tensor indices = block.to(at::kLong);
-      const int64_t* index = indices.const_data_ptr<int64_t>();
+      const auto* index = indices.const_data_ptr<int64_t>();
       for (const int64_t row : some) {
         for (int64_t left = column.values_in(row); left > 0; --left, ++index) {
           if (*index >= 0 && *index < nodes(row)) continue;
@@ -169,9 +170,10 @@ std::unique_ptr<Inputs> graph_inputs(InputSource source) { return std::make_uniq
 std::unique_ptr<Targets> graph_targets(const InputSource& source, const Inputs& inputs) {
   const Target target = source.options.target;
   if (target == Target::inputs) return nullptr;
-  if (target != Target::classes && target != Target::values && target != Target::label_sets)
+  if (target != Target::classes && target != Target::values && target != Target::label_sets) {
     throw InputError("a model of graphs learns with ", option("task"),
                      " classify, regress or multilabel. Choose one of those.");
+  }
   return std::make_unique<GraphTargets>(source, dynamic_cast<const GraphInputs&>(inputs));
 }
 

@@ -63,9 +63,10 @@ void validate(const DataOptions& options) {
   }
   if (options.pad_token.value_or(0) < 0) throw InputError(option("pad-token"), " must not be negative.");
   if (!options.tokens.empty()) letters_in_token(options.tokens);
-  if (options.missing == Missing::fill && options.target == Target::inputs)
+  if (options.missing == Missing::fill && options.target == Target::inputs) {
     throw InputError("an autoencoder would learn what ", option("missing", "fill"), " makes up. Use ",
                      option("missing", "drop"), ".");
+  }
   const HoldOut& how = options.hold_out;
   if ((how.fold != 0 || how.folds != 0) &&
       (how.folds < 2 || how.folds > 1'000'000 || how.fold < 1 || how.fold > how.folds))

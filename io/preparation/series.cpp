@@ -134,7 +134,7 @@ Timeline::Timeline(const DataFile& file, int64_t rows, const Preprocessing& lear
 }
 
 void Timeline::check_steps(const std::string& field, const std::vector<double>& times) const {
-  const int64_t* order = order_.const_data_ptr<int64_t>();
+  const auto* order = order_.const_data_ptr<int64_t>();
   std::vector<std::pair<double, int64_t>> steps;  // Each with the row that it leads to.
   for (size_t series = 0; series + 1 < starts_.size(); ++series) {
     for (int64_t at = starts_[series] + 1; at < starts_[series + 1]; ++at) {

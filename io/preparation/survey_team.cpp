@@ -43,7 +43,7 @@ std::map<size_t, Survey> do_round(World& world, const std::vector<std::string>& 
   });
   const auto place = static_cast<size_t>(std::ranges::find(team, static_cast<size_t>(world.rank())) - team.begin());
   std::vector<std::string> results =
-      gather_bytes(world, team.empty() ? "" : do_own_stripes(std::move(task), place, team.size(), world.is_main()));
+      gather_bytes(world, team.empty() ? "" : do_own_stripes(task, place, team.size(), world.is_main()));
 
   std::map<size_t, Survey> stripes;
   for (size_t member = 0; request && member < team.size(); ++member) {

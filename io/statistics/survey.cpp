@@ -37,7 +37,7 @@ void survey_block(const SurveyRequest& request, std::span<const int64_t> rows, c
   const double limit = request.type == at::kDouble ? std::numeric_limits<double>::max()
                                                    : static_cast<double>(std::numeric_limits<float>::max());
   const at::Tensor wide = block.to(at::kDouble);
-  double* next = wide.data_ptr<double>();
+  auto* next = wide.data_ptr<double>();
   double* fitted_end = next;
   for (const int64_t row : rows) {
     const std::span<double> own(next, static_cast<size_t>(request.column.values_in(row)));

@@ -137,7 +137,7 @@ Evaluation SupervisedTask::evaluation_of(const ModelOutput& output, const MicroB
 }
 
 at::Tensor SupervisedTask::prediction_step(const MicroBatch& micro) {
-  const at::Tensor scores = model_.forward(request_for(micro)).scores;
+  at::Tensor scores = model_.forward(request_for(micro)).scores;
   if (model_.scores_each_node) return by_graph(scores, micro.on_host.at("x"));
   if (!model_.scores_each_step) return scores;
   return scores.reshape({scores.size(0), scores.size(1), -1})

@@ -36,9 +36,10 @@ struct GatherRows : torch::autograd::Function<GatherRows> {
     const int64_t width = c10::multiply_integers(mine.sizes().slice(1));
     std::vector<int64_t> counts;
     for (const Shape& each : gather_objects(*gathering_world, Shape{.rows = mine.size(0), .width = width})) {
-      if (each.width != width)
+      if (each.width != width) {
         throw InputError(
             "all_gather was given rows of different sizes on different ranks. Pool or pad sequences first.");
+      }
       counts.push_back(each.rows);
     }
     context->saved_data["counts"] = counts;

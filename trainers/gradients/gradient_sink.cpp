@@ -152,8 +152,8 @@ GradientSink::Slot& GradientSink::open_slot(size_t parameter) {
 
 // From the back, where the last to arrive is likely to be.
 bool GradientSink::is_complete(const Bucket& bucket) const {
-  return std::all_of(bucket.parameters.rbegin(), bucket.parameters.rend(),
-                     [&](size_t each) { return slots_[each].awaited == 0; });
+  return std::ranges::all_of(bucket.parameters.rbegin(), bucket.parameters.rend(),
+                             [&](size_t each) { return slots_[each].awaited == 0; });
 }
 
 void GradientSink::start_again() {

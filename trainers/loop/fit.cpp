@@ -112,10 +112,11 @@ void Fit::run() {
   while (!over() && !leaving()) {
     update();
     if (valid_ && due(options_.evaluation.every, evaluation_timer_)) validate(Interruptible::yes);
-    if (const Every& every = options_.output.checkpoint_every; due(every, checkpoint_timer_))
+    if (const Every& every = options_.output.checkpoint_every; due(every, checkpoint_timer_)) {
       checkpoint(save_asked_ && every.unit == Every::Unit::epochs && !on_schedule(every) && !over() && !leaving()
                      ? Interim::yes
                      : Interim::no);
+    }
     ask_for_checkpoint_by_the_clock();
     if (flags.take(Flag::save_failed) && checkpointer_ != nullptr) checkpointer_->wait();
   }

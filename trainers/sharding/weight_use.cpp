@@ -60,7 +60,7 @@ WeightUse::~WeightUse() {
 }
 
 // An operator may have made several nodes. They are those that are no older than this use.
-const at::Tensor& WeightUse::again_in_backward(const at::Tensor& result) const {
+at::Tensor WeightUse::again_in_backward(at::Tensor result) const {
   if (sharded_.empty() || !result.defined()) return result;
   std::unordered_set<const void*> seen;
   std::vector<torch::autograd::Node*> pending{result.grad_fn().get()};

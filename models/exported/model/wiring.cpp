@@ -356,9 +356,10 @@ bool Wiring::mixes_samples(const Dataset& data) const {
     MicroBatch micro{.rows = std::vector<int64_t>(static_cast<size_t>(count))};
     for (const auto& [name, values] : all)
       micro.batch[name] = micro.on_host[name] = takes_graphs() ? values : values.narrow(0, begin, count);
-    if (takes_graphs())
+    if (takes_graphs()) {
       micro.batch = micro.on_host =
           data.batch({.rows = std::span(rows).subspan(static_cast<size_t>(begin), micro.rows.size())});
+    }
     // A mean over nodes would otherwise hide behind a larger one over graphs.
     for (const ExportedTensor& input : more_inputs_) {
       if (input.is_target && input.has_node_rows && at::isFloatingType(input.type))

@@ -45,9 +45,10 @@ Tensors add_call(RowPlan& plan, const Node& node, Values arguments, const RowLay
   step.compute = [=, &node](const RowSet& rows, const Tensors& sources, const Tensors& tensors) {
     Values stack = arguments;
     for (size_t i = 0; i < sources.size(); ++i) stack[of_sources[i]] = sources[i];
-    for (size_t i = 0; i < tensors.size(); ++i)
+    for (size_t i = 0; i < tensors.size(); ++i) {
       stack[of_tensors[i]] =
           broadcasts && tensors[i].dim() > 0 ? result.pack(detail::solid(tensors[i]), rows) : tensors[i];
+    }
     node.call(stack);
     return Tensors{stack.front().toTensor()};
   };
