@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+from statistics import harmonic_mean, median
 
 import torch
 import torch.distributed as dist
@@ -27,6 +27,8 @@ import lockstep
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/science/graphs.py"))
 CONTENDERS = ["lockstep", "ddp", "ddp-joined-beforehand"]
+# The first logged loss is compared. Later ones drift apart, as rounding grows.
+LOG_EVERY = 10
 
 
 def prepare(folder: Path, args: argparse.Namespace) -> None:
@@ -50,6 +52,7 @@ def be_rival(name: str, folder: Path, args: argparse.Namespace) -> None:
     own = torch.arange(len(graphs)).view(-1, args.batch)[dist.get_rank() :: args.ranks].tolist()
     loader = DataLoader(graphs, batch_sampler=own)
     batches = loader if name == "ddp" else list(loader)
+    losses = []
     for _ in range(2):
         started = time.time()
         for batch in batches:
@@ -59,32 +62,35 @@ def be_rival(name: str, folder: Path, args: argparse.Namespace) -> None:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
             optimizer.zero_grad()
-    speed, last = args.updates / (time.time() - started), loss.detach() / args.ranks
-    dist.all_reduce(last)
+            losses.append(loss.detach())
+    speed, logged = args.updates / (time.time() - started), losses[LOG_EVERY - 1] / args.ranks
+    dist.all_reduce(logged)
     if dist.get_rank() == 0:
-        (folder / "result.json").write_text(json.dumps([speed, last.item()]))
-    dist.destroy_process_group()
+        (folder / "result.json").write_text(json.dumps([speed, logged.item()]))
+    dist.barrier()
+    os._exit(0)  # Gloo's teardown can deadlock on the interpreter's lock.
 
 
 def measure(contender: str, folder: Path, args: argparse.Namespace) -> tuple[float, float]:
-    """Updates a second in the second epoch, and the last loss."""
+    """Updates a second in the second epoch, and the first logged loss."""
 
     def launch(*words: str) -> None:
         environment = os.environ | ENVIRONMENT | {"MASTER_PORT": str(free_port())}
         command = ["mpirun", "--oversubscribe", "-np", str(args.ranks), *words]
-        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True, timeout=600)
 
     if contender != "lockstep":
         launch(*python_program("force_field.py"), *sys.argv[1:], "--rival", contender, str(folder))
         speed, loss = json.loads((folder / "result.json").read_text())
         return speed, loss
     run = Path(tempfile.mkdtemp(dir=folder))
-    flags = f"""--batch-size {args.batch} --epochs 2 --log-every {args.updates} --no-shuffle --lr 1e-3 --weight-decay 0
+    flags = f"""--batch-size {args.batch} --epochs 2 --log-every {LOG_EVERY} --no-shuffle --lr 1e-3 --weight-decay 0
         --checkpoint-every never --threads 1 --device cpu""".split()
     launch(args.train, "--model", f"{folder}/model.pt2", "--train", f"{folder}/graphs.h5", "--output", str(run), *flags)
     events = map(json.loads, (run / "progress.jsonl").read_text().splitlines())
-    rate = [each["samples_per_second"] for each in events if each["event"] == "speed"][-1]
-    return rate / (args.batch * args.ranks), json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["loss"]
+    rates = [each["samples_per_second"] for each in events if each["event"] == "speed" and each["step"] > args.updates]
+    loss = json.loads((run / "metrics.jsonl").read_text().splitlines()[0])["loss"]
+    return harmonic_mean(rates) / (args.batch * args.ranks), loss
 
 
 def main() -> None:
@@ -107,8 +113,8 @@ def main() -> None:
             for each in in_turn(CONTENDERS, index):
                 speed, losses[each] = measure(each, Path(folder), args)
                 speeds[each].append(speed)
-    if not math.isclose(min(losses.values()), max(losses.values()), rel_tol=1e-2):
-        sys.exit(f"the contenders' last losses differ: {losses}")
+    if not math.isclose(min(losses.values()), max(losses.values()), rel_tol=1e-4):
+        sys.exit(f"the contenders' losses differ: {losses}")
     for each, found in speeds.items():
         lead = median(speeds["lockstep"]) / median(found)
         print(
