@@ -130,7 +130,7 @@ class Supervisor {
     if (!lost.empty() && std::set(lost.begin(), lost.end()) != ending.suspects) cause = concat(join(lost), " was lost");
     restarts_in_vain_ = update > failed_by_ ? 0 : restarts_in_vain_ + 1;
     failed_by_ = std::max(failed_by_, latest_possible);
-    if (restarts_in_vain_ >= most_restarts_in_vain && lost.empty() && all_answer(ending.suspects)) {
+    if (restarts_in_vain_ >= most_restarts_in_vain && all_answer(lost)) {
       log(Level::error,
           concat("the job has failed ", restarts_in_vain_ + 1,
                  " times with no progress, on nodes that answer, so it is not started again. The last cause: ", cause,
@@ -142,10 +142,11 @@ class Supervisor {
     return false;
   }
 
-  bool all_answer(const std::set<std::string>& suspects) {
+  // With more patience than a suspect had.
+  bool all_answer(const Words& names) {
     nodes_.probe(/*all=*/true);
     const Words up = names_of(nodes_.up());
-    return std::ranges::all_of(suspects, [&](const std::string& name) { return std::ranges::count(up, name) > 0; });
+    return std::ranges::all_of(names, [&](const std::string& name) { return std::ranges::count(up, name) > 0; });
   }
 
   // A suspect that answers is better than too few nodes.
