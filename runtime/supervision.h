@@ -30,6 +30,9 @@ struct Supervision {
   int64_t generation = 0;
   /// Those of all nodes that were listed at first, which settle the global batch.
   int first_ranks = 1;
+  /// The starts that have failed, and for how long it had been running at this start.
+  int64_t failures = 0;
+  double seconds = 0;
   /// Those that the run's log does not have yet.
   std::vector<Break> breaks;
 

@@ -87,6 +87,7 @@ class Supervisor {
   std::optional<int> start_once() {
     const std::vector<Node> nodes = nodes_.up();
     log(Level::info, concat("Supervisor: starting on ", join(names_of(nodes)), "."));
+    told_.seconds = detail::now_seconds() - started_;
     std::optional<Start> start(std::in_place, command(nodes), nodes, told_.id, silence_timeout_);
     std::optional<Ending> ending;
     Words newcomers;
@@ -116,6 +117,7 @@ class Supervisor {
     if (has_failed && !can_go_on_after(*ending, update, latest_possible, noted.cause)) return ending->exit_code;
     log(Level::info, concat("Supervisor: ", noted.cause, "."));
     told_.breaks.push_back(noted);
+    if (has_failed) ++told_.failures;
     return std::nullopt;
   }
 
@@ -179,6 +181,7 @@ class Supervisor {
   Nodes nodes_;
   size_t least_nodes_;
   Words words_;
+  double started_ = detail::now_seconds();
   double silence_timeout_ = 0;
   std::optional<double> deadline_;
   bool names_output_ = false;

@@ -52,7 +52,8 @@ void send_heartbeat(std::optional<int> exit_code = {}, std::string_view message 
 }  // namespace
 
 std::string Supervision::to_text() const {
-  std::string text = concat(id, between_fields, generation, between_fields, first_ranks);
+  std::string text = concat(id, between_fields, generation, between_fields, first_ranks, between_fields, failures,
+                            between_fields, std::fixed, seconds);
   for (const Break& each : breaks) {
     text += concat(between_breaks, plain(each.cause), between_fields, each.updates, between_fields, std::fixed,
                    each.noticing_seconds, between_fields, each.noticed_at, between_fields, each.generation);
@@ -65,9 +66,13 @@ const std::optional<Supervision>& Supervision::of_process() {
     const char* text = std::getenv(variable);
     const std::vector<std::string> parts = split(text != nullptr ? text : "", between_breaks);
     std::vector<std::string> fields = parts.empty() ? parts : split(parts.front(), between_fields);
-    if (fields.size() != 3) return std::nullopt;
+    if (fields.size() != 5) return std::nullopt;
     const auto whole = [&](size_t index) { return parse_integer(fields[index]).value_or(0); };
-    Supervision read{.id = fields[0], .generation = whole(1), .first_ranks = std::max(1, static_cast<int>(whole(2)))};
+    Supervision read{.id = fields[0],
+                     .generation = whole(1),
+                     .first_ranks = std::max(1, static_cast<int>(whole(2))),
+                     .failures = whole(3),
+                     .seconds = parse_number(fields[4]).value_or(0)};
     for (size_t i = 1; i < parts.size(); ++i) {
       (fields = split(parts[i], between_fields)).resize(5);
       read.breaks.push_back({.cause = fields[0],

@@ -8,6 +8,7 @@
 #include <lockstep/trainers/loop/evaluator.h>
 #include <lockstep/trainers/loop/fit.h>
 #include <lockstep/trainers/loop/run_summary.h>
+#include <lockstep/trainers/loop/save_interval.h>
 #include <lockstep/trainers/loop/trainer_checks.h>
 #include <lockstep/trainers/parameters/weight_swap.h>
 #include <lockstep/trainers/reporting/startup_banner.h>
@@ -152,11 +153,13 @@ std::optional<double> Fit::seconds_between_saves() const {
   // so slow that it would take more than a twentieth of the time.
   if (unit == Every::Unit::epochs) return std::max(std::clamp((now_seconds() - started_) / 4, 10.0, 600.0), 20 * last);
   if (unit != Every::Unit::automatic || checkpointer_->is_saving()) return std::nullopt;
+  if (last == 0) return std::max(1.0, unmeasured_save_seconds_);
   // Writing in the background takes its time from the cores that compute, unless a GPU does.
   const bool takes_cores = world_.device().is_cpu() && !trainer_.sharded;
   const double cost = last_pause_ + (takes_cores ? checkpointer_->last_save_cpu_seconds() / world_.threads() : 0);
-  constexpr double affordable_share = 0.02;
-  return std::max(1.0, last > 0 ? cost / affordable_share : unmeasured_save_seconds_);
+  const std::optional<Supervision>& supervision = Supervision::of_process();
+  if (!supervision) return save_interval(cost, 0, 0);
+  return save_interval(cost, supervision->failures, supervision->seconds + now_seconds() - started_);
 }
 
 void Fit::ask_for_checkpoint_by_the_clock() {

@@ -126,10 +126,10 @@ def test_a_rank_0_that_comes_back_at_any_step_of_a_save_changes_nothing():
     for step in steps:
         shutil.rmtree("out", ignore_errors=True)
         shutil.copytree("early", "out")
-        old = {**WATCHED, "FAULT_STOP_AT": str(step + 1), "LOCKSTEP_SUPERVISION": "one|0|1"}
+        old = {**WATCHED, "FAULT_STOP_AT": str(step + 1), "LOCKSTEP_SUPERVISION": "one|0|1|0|0"}
         with Job(f"{flags} --max-steps 10 --output out", env=old) as job:
             wait_until(lambda job=job: is_frozen(job.process.pid))
-            run(f"{flags} --max-steps 20 --output out", env={"LOCKSTEP_SUPERVISION": "one|1|1"})
+            run(f"{flags} --max-steps 20 --output out", env={"LOCKSTEP_SUPERVISION": "one|1|1|0|0"})
             before = snapshot("out")
             job.process.send_signal(signal.SIGCONT)
             job.wait()

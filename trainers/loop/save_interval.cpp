@@ -1,0 +1,16 @@
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/trainers/loop/save_interval.h>
+
+namespace lockstep::detail {
+
+double save_interval(double cost, int64_t failures, double seconds) {
+  constexpr double affordable_share = 0.02;
+  double interval = cost / affordable_share;
+  // Young's interval, at which saving and doing updates again together cost the least.
+  if (failures > 0) interval = std::min(interval, std::sqrt(2 * cost * seconds / static_cast<double>(failures)));
+  return std::max(1.0, interval);
+}
+
+}  // namespace lockstep::detail
