@@ -338,8 +338,8 @@ const std::vector<OptionGroup>& option_groups() {
             {.name = "checkpoint-every",
              .value = "WHEN",
              .fallback = "epoch",
-             .help =
-                 "As --eval-every, or auto: as often as costs 2% of the time. Long epochs are also saved by the clock"},
+             .help = "As --eval-every, or auto: as often as costs 1.5% of the time. Long epochs are also saved by the "
+                     "clock"},
             {.name = "keep", .value = "N", .fallback = "2", .help = "Checkpoints kept besides the best, or all"},
             {.name = "shard-size",
              .value = "BYTES",

@@ -6,7 +6,8 @@
 namespace lockstep::detail {
 
 double save_interval(double cost, int64_t failures, double seconds) {
-  constexpr double affordable_share = 0.02;
+  // This leaves room for what `cost` cannot see, such as the kernel's work on the disk.
+  constexpr double affordable_share = 0.015;
   double interval = cost / affordable_share;
   // Young's interval, at which saving and doing updates again together cost the least.
   if (failures > 0) interval = std::min(interval, std::sqrt(2 * cost * seconds / static_cast<double>(failures)));

@@ -4,9 +4,9 @@
 
 namespace lockstep::test {
 
-TEST(SaveInterval, KeepsTheCostToTwoPercentWhileFailuresAreRare) {
-  EXPECT_DOUBLE_EQ(detail::save_interval(2, 0, 30), 100);
-  EXPECT_DOUBLE_EQ(detail::save_interval(2, 3, 86400), 100);
+TEST(SaveInterval, KeepsTheCostSmallWhileFailuresAreRare) {
+  EXPECT_DOUBLE_EQ(detail::save_interval(1.5, 0, 30), 100);
+  EXPECT_DOUBLE_EQ(detail::save_interval(1.5, 3, 86400), 100);
   EXPECT_DOUBLE_EQ(detail::save_interval(0.001, 5, 30), 1);
 }
 
