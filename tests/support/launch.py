@@ -3,11 +3,13 @@
 import functools
 import json
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,6 +27,13 @@ os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Spares each start the search for network hardware.
 os.environ.setdefault("OMPI_MCA_pml", "ob1")
+
+
+def memory_cap(size):
+    """A prefix for a command."""
+    if re.search(r"^LOCKSTEP_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.M):
+        pytest.skip("a sanitizer cannot start under a cap on memory")
+    return ["prlimit", f"--data={size}"]
 
 
 @functools.cache

@@ -9,17 +9,20 @@ import h5py
 import numpy as np
 import pandas
 import pytest
-from launch import BUILD, TRAIN, assert_same_run, records, refused, run, summary
+from launch import BUILD, TRAIN, assert_same_run, memory_cap, records, refused, run, summary
 from samples import QUICK, json_lines, learnt, read_hdf5, write_csv, write_hdf5
 
-CAPPED = {"prefix": ["prlimit", f"--data={4 << 30}"]}
 SMALL = "--train a.csv --model-option hidden=2 --batch-size 2"
+
+
+def capped():
+    return {"prefix": memory_cap(4 << 30)}
 
 
 def peak_megabytes(arguments):
     script = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    return int(run(["-c", script, TRAIN, *arguments.split()], program=sys.executable, **CAPPED).split()[-1]) / 1024
+    return int(run(["-c", script, TRAIN, *arguments.split()], program=sys.executable, **capped()).split()[-1]) / 1024
 
 
 def small_table(rows=20):
@@ -29,18 +32,18 @@ def small_table(rows=20):
 @pytest.mark.parametrize(("letters", "phrase"), [(2**24 + 1, "16,777,216"), (100_000, "GB")])
 def test_one_very_long_text_is_refused_by_its_line(letters, phrase):
     Path("a.csv").write_text("text,label\n" + "ab,0\nba,1\n" * 15 + "a" * letters + ",0\n")
-    refused("--train a.csv --model transformer", "line 32", phrase, "--max-length", **CAPPED)
+    refused("--train a.csv --model transformer", "line 32", phrase, "--max-length", **capped())
 
 
 @pytest.mark.parametrize(("token", "phrase"), [(2**24 - 1, "GB"), (2**24, "16777216 is no token id")])
 def test_a_very_high_token_id_is_refused_by_its_line(token, phrase):
     Path("a.jsonl").write_text(json_lines([{"input_ids": [1, 2], "y": 0}, {"input_ids": [1, token], "y": 1}]))
-    refused("--train a.jsonl --model transformer", "line 2", phrase, **CAPPED)
+    refused("--train a.jsonl --model transformer", "line 2", phrase, **capped())
 
 
 def test_a_very_high_label_is_one_class():
     Path("a.csv").write_text("a,label\n0.5,0\n0.1,1\n0.2,999999\n")
-    run("--train a.csv --output out", **CAPPED)
+    run("--train a.csv --output out", **capped())
     assert learnt("out")["outputs"] == 3
 
 
@@ -51,7 +54,7 @@ def test_virtual_data_sets_that_claim_more_rows_than_they_map_are_refused():
             layout = h5py.VirtualLayout((2 * 10**9, *data.shape[1:]), data.dtype)
             layout[:10] = h5py.VirtualSource(data)
             file.create_virtual_dataset(name, layout)
-    refused("--train a.h5", "a.h5", **CAPPED)
+    refused("--train a.h5", "a.h5", **capped())
 
 
 @pytest.mark.parametrize(
@@ -65,12 +68,12 @@ def test_virtual_data_sets_that_claim_more_rows_than_they_map_are_refused():
     ],
 )
 def test_options_that_cannot_fit_are_refused_with_the_size(flags, phrases):
-    refused(flags, *phrases, **CAPPED)
+    refused(flags, *phrases, **capped())
 
 
 def test_a_huge_quoted_cell_with_line_breaks_is_refused():
     Path("a.csv").write_text('text,label\nab,0\n"' + ("a" * 1023 + "\n") * 65 * 1024 + '",1\n')
-    refused("--train a.csv --model transformer --max-length 8", "line 3", "64 MB", **CAPPED)
+    refused("--train a.csv --model transformer --max-length 8", "line 3", "64 MB", **capped())
 
 
 def test_memory_follows_the_data_and_not_the_count_of_files():
@@ -132,4 +135,4 @@ def test_a_compressed_npz_entry_over_4_gib_is_not_called_damaged():
         for _ in range(256):
             entry.write(bytes(2**24))
         entry.write(bytes(4096))
-    assert "damaged" not in run("--train a.npz --task autoencode", code=2, **CAPPED)
+    assert "damaged" not in run("--train a.npz --task autoencode", code=2, **capped())

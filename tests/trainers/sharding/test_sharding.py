@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 import signal
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from jobs import Job
-from launch import TRAIN, assert_close, assert_same_run, records, refused, run, summary, weights
+from launch import TRAIN, assert_close, assert_same_run, memory_cap, records, refused, run, summary, weights
 from samples import read_hdf5, write_hdf5
 from torch import nn
 from torch.nn import functional
@@ -188,13 +187,11 @@ def test_the_watchdog_names_a_frozen_rank(tagging):
 
 
 def test_a_job_that_cannot_fit_names_flags_with_which_it_does(tagging):
-    limit = resource.RLIMIT_DATA, 700 << 20
+    prlimit, cap = memory_cap(700 << 20)
     flags = f"""--model transformer --model-option layers=16 --model-option width=512 --task tag --max-steps 1
         --train {tagging[1]}/train.h5 --batch-size 2 --threads 1 --checkpoint-every never --output out"""
-    capped = {"ranks": 2, "program": "prlimit"}
-    refused(
-        f"--data={limit[1]} {TRAIN} {flags} --ema-decay 0.9 --valid-fraction 0.1", "fit with --sharding full", **capped
-    )
+    capped = {"ranks": 2, "program": prlimit}
+    refused(f"{cap} {TRAIN} {flags} --ema-decay 0.9 --valid-fraction 0.1", "fit with --sharding full", **capped)
 
     def estimates(more):
         said = run(f"inspect {tagging[1]}/train.h5 {flags} {more}")
