@@ -64,7 +64,7 @@ const std::vector<OptionGroup>& option_groups() {
             {.name = "label", .value = "NAME", .help = "The target field; by default label, labels or y"},
             {.name = "label-case",
              .value = "HOW",
-             .help = "ignore or keep: whether cat and Cat are one class or category, or two"},
+             .help = "ignore or keep: whether cat and Cat are one class, category or group, or two"},
             {.name = "input",
              .value = "NAMES",
              .help = "The input fields, or all; by default x, or all other columns. For next-item: USER,ITEM,TIME"},

@@ -46,6 +46,19 @@ const char* other_kind_of(Names words, int64_t rows) {
 
 }  // namespace
 
+void refuse_near_spellings(const DataFile& file, const std::string& field, const Names& words,
+                           const DataOptions& options, const char* thing) {
+  if (options.label_case != LabelCase::refuse) return;
+  std::map<std::string, std::string> by_form;
+  for (const std::string& word : words) {
+    const std::string& other = by_form.emplace(loose_form(word), word).first->second;
+    if (other == word) continue;
+    throw InputError(file.name(), ": ", quote(field), " has ", quote(other), " and ", quote(word),
+                     ", which differ only in letter case, width or a full stop. Pass ", option("label-case", "ignore"),
+                     " if they are one ", thing, ", or ", option("label-case", "keep"), " if they are two.");
+  }
+}
+
 Categories::Categories(InputSource source, const Preprocessing& learnt) : source_(std::move(source)) {
   const DataOptions& options = source_.options;
   const Names& fields = source_.fields;
@@ -107,15 +120,7 @@ void Categories::refuse_other_words(const WordColumn& column) const {
                      ", holds ", kind, ". Or leave the column out with ", option("ignore"),
                      "; or if these are categories, name it with ", option("categorical"), ".");
   }
-  if (source_.options.label_case != LabelCase::refuse) return;
-  std::map<std::string, std::string> by_form;
-  for (const std::string& word : words) {
-    const std::string& other = by_form.emplace(loose_form(word), word).first->second;
-    if (other == word) continue;
-    throw InputError(source_.file.name(), ": ", quote(column.field), " has ", quote(other), " and ", quote(word),
-                     ", which differ only in letter case, width or a full stop. Pass ", option("label-case", "ignore"),
-                     " if they are one category, or ", option("label-case", "keep"), " if they are two.");
-  }
+  refuse_near_spellings(source_.file, column.field, words, source_.options, "category");
 }
 
 bool Categories::are(const std::vector<Category>& learnt) const {

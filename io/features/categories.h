@@ -4,6 +4,10 @@
 
 namespace lockstep::detail {
 
+/// Asks, unless the options say, whether words that are nearly the same name one `thing` or two.
+void refuse_near_spellings(const DataFile& file, const std::string& field, const Names& words,
+                           const DataOptions& options, const char* thing);
+
 /// Those of a file's inputs that are categories.
 class Categories {
  public:

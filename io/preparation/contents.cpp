@@ -12,6 +12,7 @@ namespace lockstep::detail {
 Contents::Contents(const DataFile& file, const DataOptions& options, Purpose purpose, const Preprocessing& learnt,
                    Surveyor& surveyor)
     : file_(file), options_(options), purpose_(purpose) {
+  if (learnt.revision == 0 || options.label_case == LabelCase::two_classes) group_names_ = GroupNames::exact;
   const bool are_graphs = options.needs.form == ModelNeeds::Form::graphs;
   InputSource source{.file = file,
                      .fields = are_graphs ? Names() : input_fields(file, learnt),
@@ -42,8 +43,8 @@ Contents::Contents(const DataFile& file, const DataOptions& options, Purpose pur
 }
 
 SplitRows Contents::divide(Rows rows) const {
-  return timeline_ ? timeline_->hold_out(rows, options_.hold_out)
-                   : detail::hold_out(std::move(rows), options_.hold_out, file_);
+  return timeline_ ? timeline_->hold_out(rows, options_.hold_out, group_names_)
+                   : detail::hold_out(std::move(rows), options_.hold_out, file_, group_names_);
 }
 
 RowSpan Contents::likely_training_rows(int64_t rows) try {

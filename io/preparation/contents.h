@@ -31,6 +31,7 @@ class Contents {
   const DataFile& file_;
   const DataOptions& options_;
   Purpose purpose_;
+  GroupNames group_names_ = GroupNames::loose;
   std::unique_ptr<Inputs> inputs_;
   std::unique_ptr<Targets> targets_;
   std::optional<Timeline> timeline_;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 
+#include <lockstep/io/files/encoding.h>
 #include <lockstep/io/preparation/hold_out.h>
 #include <lockstep/io/sampler.h>
 #include <lockstep/runtime/error.h>
@@ -20,10 +21,18 @@ Rows rank_values(const std::vector<Value>& values) {
   return ranks;
 }
 
+// Joining two groups by mistake does no harm, but splitting one puts it on both sides.
+Names in_first_spelling(Names names) {
+  std::map<std::string, std::string> first;
+  for (std::string& name : names) name = first.try_emplace(loose_form(std::string(trim(name))), name).first->second;
+  return names;
+}
+
 // For each row of the file, the place of its group in sorted order.
-Rows groups_of(const DataFile& file, const std::string& name) {
+Rows groups_of(const DataFile& file, const std::string& name, GroupNames names) {
   const std::string field = file.require(name, option("split", "group:FIELD"));
-  if (file.kind(field) != FieldKind::numbers) return rank_values(file.text(field));
+  if (file.kind(field) != FieldKind::numbers)
+    return rank_values(names == GroupNames::exact ? file.text(field) : in_first_spelling(file.text(field)));
   const Column column = file.numbers({field}, at::kDouble);
   const at::Tensor values = column.values->all().to(at::kDouble);
   if (column.is_sequences() || values.numel() != values.size(0) || values.isnan().any().item<bool>()) {
@@ -80,8 +89,8 @@ SplitRows split_units(Rows units, const HoldOut& how) {
   return split;
 }
 
-SplitRows split_groups(const Rows& rows, const HoldOut& how, const DataFile& file) {
-  const Rows group_of = groups_of(file, how.group_field);
+SplitRows split_groups(const Rows& rows, const HoldOut& how, const DataFile& file, GroupNames names) {
+  const Rows group_of = groups_of(file, how.group_field, names);
   if (rows.back() >= std::ssize(group_of)) {
     throw InputError(file.name(), ": ", quote(how.group_field), " has fewer rows than the inputs.");
   }
@@ -99,7 +108,7 @@ SplitRows split_groups(const Rows& rows, const HoldOut& how, const DataFile& fil
 
 }  // namespace
 
-SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
+SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file, GroupNames names) {
   const bool in_range = how.valid_fraction >= 0 && how.test_fraction >= 0 && how.valid_fraction + how.test_fraction < 1;
   if (!in_range) {
     throw InputError(option("valid-fraction"), " and ", option("test-fraction"),
@@ -108,7 +117,7 @@ SplitRows hold_out(Rows rows, const HoldOut& how, const DataFile& file) {
   if (how.valid_fraction == 0 && how.test_fraction == 0 && how.folds == 0) return {.train = std::move(rows)};
   const bool by_group = how.method == HoldOut::Method::group;
   const int64_t total = std::ssize(rows);
-  SplitRows split = by_group ? split_groups(rows, how, file) : split_units(std::move(rows), how);
+  SplitRows split = by_group ? split_groups(rows, how, file, names) : split_units(std::move(rows), how);
   const auto require_rows = [&](const Rows& part, bool wanted, const char* purpose) {
     if (!wanted || !part.empty()) return;
     throw InputError(file.name(), ": of its ", counted(total, "row"), by_group ? ", held out in whole groups," : "",

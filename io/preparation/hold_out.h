@@ -9,6 +9,9 @@ struct SplitRows {
   std::vector<int64_t> train, valid, test;
 };
 
-SplitRows hold_out(std::vector<int64_t> rows, const HoldOut& how, const DataFile& file);
+/// With `loose`, names that differ only in letter case, width, outer spaces or a full stop are one group.
+enum class GroupNames : uint8_t { exact, loose };
+
+SplitRows hold_out(std::vector<int64_t> rows, const HoldOut& how, const DataFile& file, GroupNames names);
 
 }  // namespace lockstep::detail

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <regex>
 
+#include <lockstep/io/features/categories.h>
+#include <lockstep/io/files/encoding.h>
 #include <lockstep/io/preparation/series.h>
 #include <lockstep/runtime/option_names.h>
 
@@ -53,7 +55,14 @@ std::string usual_time_field(const DataFile& file, const DataOptions& options) {
   return "";
 }
 
-Rows series_of_rows(const DataFile& file, const std::string& field, int64_t rows) {
+Names series_names(const Words& words, bool caseless) {
+  Names names;
+  for (const std::string& word : words.distinct())
+    names.emplace_back(trim(caseless ? loose_form(word) : normal_form(word)));
+  return names;
+}
+
+Rows series_of_rows(const DataFile& file, const std::string& field, int64_t rows, bool caseless) {
   const Words words = file.words(field);
   if (words.starts() != first_rows(rows + 1))
     throw InputError(file.name(), ": ", option("series"), " needs one value in each row of ", quote(field), ".");
@@ -61,7 +70,13 @@ Rows series_of_rows(const DataFile& file, const std::string& field, int64_t rows
     throw InputError(file.place(words.first_row_with(static_cast<int32_t>(gap - words.distinct().begin())), field),
                      " is empty. Say which series the row belongs to.");
   }
-  return {words.codes().begin(), words.codes().end()};
+  std::map<std::string, int64_t> numbers;
+  Rows of_code;
+  for (const std::string& name : series_names(words, caseless))
+    of_code.push_back(numbers.emplace(name, std::ssize(numbers)).first->second);
+  Rows series;
+  for (const int32_t code : words.codes()) series.push_back(of_code[static_cast<size_t>(code)]);
+  return series;
 }
 
 std::vector<bool> marks_of(RowSpan rows, int64_t count) {
@@ -77,7 +92,12 @@ void choose_series_fields(const DataFile& file, DataOptions& options, Preprocess
   learnt.window = asked.window.value();
   learnt.horizon = asked.horizon.value_or(1);
   learnt.time = asked.time.empty() ? usual_time_field(file, options) : file.require(asked.time, option("time"));
-  if (!asked.series.empty()) learnt.series = file.require(asked.series, option("series"));
+  if (!asked.series.empty()) {
+    learnt.series = file.require(asked.series, option("series"));
+    learnt.ignores_category_case = options.label_case == LabelCase::one_class;
+    refuse_near_spellings(file, learnt.series, series_names(file.words(learnt.series), /*caseless=*/false), options,
+                          "series");
+  }
   for (const std::string& field : {learnt.time, learnt.series}) {
     const auto names_it = [&](const std::string& name) { return file.find(name) == field; };
     if (!field.empty() && options.inputs.empty() && std::ranges::none_of(options.categorical, names_it))
@@ -116,7 +136,7 @@ Timeline::Timeline(const DataFile& file, int64_t rows, const Preprocessing& lear
   if (!time.empty()) std::ranges::stable_sort(order, {}, [&](int64_t row) { return times[static_cast<size_t>(row)]; });
   if (!learnt.series.empty()) {
     series_field_ = file.require(learnt.series, option("series"));
-    const Rows series = series_of_rows(file, series_field_, rows);
+    const Rows series = series_of_rows(file, series_field_, rows, learnt.ignores_category_case);
     const auto series_of = [&](int64_t row) { return series[static_cast<size_t>(row)]; };
     std::ranges::stable_sort(order, {}, series_of);
     for (size_t at = 1; at < order.size(); ++at) {
@@ -155,9 +175,9 @@ void Timeline::check_steps(const std::string& field, const std::vector<double>& 
                              counted(jumps, "jump"), " in time. Windows count rows, and so reach across them."));
 }
 
-SplitRows Timeline::hold_out(const Rows& usable, const HoldOut& how) const {
-  if (how.method == HoldOut::Method::group) return detail::hold_out(usable, how, file_);
-  detail::hold_out(usable, how, file_);  // Refuses fractions that make no sense.
+SplitRows Timeline::hold_out(const Rows& usable, const HoldOut& how, GroupNames names) const {
+  if (how.method == HoldOut::Method::group) return detail::hold_out(usable, how, file_, names);
+  detail::hold_out(usable, how, file_, names);  // Refuses fractions that make no sense.
   const std::vector<bool> is_usable = marks_of(usable, order_.numel());
   SplitRows split;
   for (size_t series = 0; series + 1 < starts_.size(); ++series) {

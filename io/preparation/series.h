@@ -19,7 +19,7 @@ class Timeline {
   Timeline(const DataFile& file, int64_t rows, const Preprocessing& learnt);
 
   /// The latest rows of each series, or whole groups.
-  SplitRows hold_out(const Rows& usable, const HoldOut& how) const;
+  SplitRows hold_out(const Rows& usable, const HoldOut& how, GroupNames names) const;
   /// Turns a split of rows into the windows of `usable` rows whose targets all lie in it, or without targets into all.
   void lay_windows(Split& split, const Rows& usable, bool has_targets) const;
 

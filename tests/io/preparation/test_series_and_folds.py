@@ -47,6 +47,30 @@ def test_no_window_has_a_dropped_row_and_doubts_are_named():
     assert "left out 1 series" in said and "line 48" in said and "first row counts as the earliest" in said
 
 
+def test_a_series_is_not_split_by_the_spelling_of_its_name():
+    frame = hourly().drop(columns="wind")
+    flags = f"--train t.csv --window 5 --series place {QUICK}"
+    frame.assign(place=["Z\u00fcrich"] * 25 + ["Zu\u0308rich"] * 25).to_csv("t.csv", index=False)
+    assert "45 training" in run(flags)
+    frame.assign(place=["north"] * 25 + ["North"] * 25).to_csv("t.csv", index=False)
+    refused(flags, "'north' and 'North'", "one series", "--label-case")
+    assert "40 training" in run(f"{flags} --label-case keep")
+    assert "45 training" in run(f"{flags} --label-case ignore --output out")
+    run("predict out t.csv --output p.csv")
+    assert len(pandas.read_csv("p.csv")) == 46
+
+
+def test_a_group_is_not_split_by_the_spelling_of_its_name():
+    patients = ["a1", "b2", "c3", "d4", "D4", "d4."] * 4
+    pandas.DataFrame({"dose": np.linspace(0, 1, 24), "who": patients, "label": [0, 1] * 12}).to_csv(
+        "t.csv", index=False
+    )
+    flags = f"--train t.csv --input dose --split group:who --valid-fraction 0.2 {QUICK}"
+    for output, more, held_out in (("one", "", {"d4", "D4", "d4."}), ("three", "--label-case keep", {"d4."})):
+        run(f"{flags} {more} --output {output}")
+        assert {patients[row] for row in read_hdf5(f"{output}/predictions-valid.h5")["rows"]} == held_out
+
+
 @pytest.mark.parametrize("split", ["random", "every-nth", "group:patient"])
 def test_five_folds_validate_every_row_once(split):
     draw = np.random.default_rng(0)
