@@ -9,6 +9,10 @@ list(APPEND environment
   LSAN_OPTIONS=${common}:print_suppressions=0:suppressions=${CMAKE_CURRENT_LIST_DIR}/leaks.txt
   UBSAN_OPTIONS=${common}:print_stacktrace=1
   TSAN_OPTIONS=${common}:suppressions=${CMAKE_CURRENT_LIST_DIR}/races.txt)
+# ThreadSanitizer cannot see OpenMP's barriers, and would report races within LibTorch's kernels.
+if(LOCKSTEP_SANITIZE MATCHES thread)
+  list(APPEND environment OMP_THREAD_LIMIT=1)
+endif()
 target_sources(lockstep PRIVATE ${CMAKE_CURRENT_LIST_DIR}/keep_plugins_loaded.cpp)
 
 function(fail_on_sanitizer_reports)
