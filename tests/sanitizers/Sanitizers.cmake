@@ -4,8 +4,8 @@
 set(reports ${PROJECT_BINARY_DIR}/sanitizer-reports)
 set(common log_path=${reports}/report:exitcode=99)
 list(APPEND environment
-  # The tests of full disks preload a library.
-  ASAN_OPTIONS=${common}:verify_asan_link_order=0:detect_stack_use_after_return=1
+  # The tests of full disks preload a library. GCC 12's leak check can crash on the thread-local storage of a plugin.
+  ASAN_OPTIONS=${common}:verify_asan_link_order=0:detect_stack_use_after_return=1:intercept_tls_get_addr=0
   LSAN_OPTIONS=${common}:print_suppressions=0:suppressions=${CMAKE_CURRENT_LIST_DIR}/leaks.txt
   UBSAN_OPTIONS=${common}:print_stacktrace=1
   TSAN_OPTIONS=${common}:suppressions=${CMAKE_CURRENT_LIST_DIR}/races.txt)
