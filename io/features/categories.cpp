@@ -46,6 +46,10 @@ const char* other_kind_of(Names words, int64_t rows) {
 
 }  // namespace
 
+std::string spelling_of(const std::string& word, bool caseless) {
+  return std::string(trim(caseless ? loose_form(word) : normal_form(word)));
+}
+
 void refuse_near_spellings(const DataFile& file, const std::string& field, const Names& words,
                            const DataOptions& options, const char* thing) {
   if (options.label_case != LabelCase::refuse) return;
@@ -107,7 +111,7 @@ Names Categories::WordColumn::spellings(bool caseless) const {
   Names all;
   for (const std::string& word : words.distinct()) {
     const bool is_gap = !has_strings && names_a_gap(word);
-    all.emplace_back(is_gap ? "" : trim(caseless ? loose_form(word) : normal_form(word)));
+    all.emplace_back(is_gap ? "" : spelling_of(word, caseless));
   }
   return all;
 }

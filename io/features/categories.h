@@ -4,6 +4,9 @@
 
 namespace lockstep::detail {
 
+/// The form in which the names of categories and of series are compared.
+std::string spelling_of(const std::string& word, bool caseless);
+
 /// Asks, unless the options say, whether words that are nearly the same name one `thing` or two.
 void refuse_near_spellings(const DataFile& file, const std::string& field, const Names& words,
                            const DataOptions& options, const char* thing);

@@ -4,7 +4,6 @@
 #include <regex>
 
 #include <lockstep/io/features/categories.h>
-#include <lockstep/io/files/encoding.h>
 #include <lockstep/io/preparation/series.h>
 #include <lockstep/runtime/option_names.h>
 
@@ -57,8 +56,7 @@ std::string usual_time_field(const DataFile& file, const DataOptions& options) {
 
 Names series_names(const Words& words, bool caseless) {
   Names names;
-  for (const std::string& word : words.distinct())
-    names.emplace_back(trim(caseless ? loose_form(word) : normal_form(word)));
+  for (const std::string& word : words.distinct()) names.push_back(spelling_of(word, caseless));
   return names;
 }
 

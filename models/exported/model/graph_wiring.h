@@ -8,9 +8,9 @@ namespace lockstep::exported {
 
 ModelNeeds needs_of_graphs(const ExportedFacts& facts, const std::string& labels);
 
-/// Where a prediction has no targets, they are zeros.
 /// The batch's field that says which nodes the model's own loss counts, as `train_mask` does; or empty.
 std::string mask_of_nodes(const ExportedFacts& facts);
+/// Where a prediction has no targets, they are zeros.
 TensorMap inputs_of_graphs(const ExportedFacts& facts, const std::string& labels, const Batch& batch);
 
 }  // namespace lockstep::exported
