@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from launch import BUILD, ROOT, run, summary
+from launch import BUILD, ROOT, cmake_cache, run, summary
 
-CACHE = dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M))
+CACHE = cmake_cache()
 TORCH = Path(CACHE["LibTorch_INCLUDE_DIR"]).parent
 OUTSIDE = ["-S", ROOT / "examples/outside", "-B", "outside", f"-DCMAKE_CXX_COMPILER={CACHE['CMAKE_CXX_COMPILER']}"]
 pytestmark = [

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from launch import as_shown, command
+from launch import without_launcher_noise, command
 
 
 def wait_until(condition, seconds=60):
@@ -56,7 +56,7 @@ class Job:
 
     @property
     def output(self):
-        return as_shown(self.log.read_text(errors="replace"))
+        return without_launcher_noise(self.log.read_text(errors="replace"))
 
     def wait_for(self, text):
         wait_until(lambda: text in self.output or self.process.poll() is not None)

@@ -29,9 +29,13 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OMPI_MCA_pml", "ob1")
 
 
+def cmake_cache():
+    return dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M))
+
+
 def memory_cap(size):
     """A prefix for a command."""
-    if re.search(r"^LOCKSTEP_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.M):
+    if cmake_cache()["LOCKSTEP_SANITIZE"]:
         pytest.skip("a sanitizer cannot start under a cap on memory")
     return ["prlimit", f"--data={size}"]
 
@@ -48,9 +52,10 @@ def command(arguments, ranks=1, program=TRAIN, prefix=(), wrapper=()):
     return [str(word) for word in [*prefix, *launcher, *wrapper, program, *words]]
 
 
-def as_shown(output):
-    """Open MPI 5 ends its notices with a NUL, which would start whatever line comes next."""
-    return output.replace("--\n\0", "--\n")
+def without_launcher_noise(output):
+    """Open MPI 5 ends its notices with a NUL, which would start whatever line comes next. And mpirun now and then
+    warns that it lost a harmless race with the ssh that it forked, which sets its process group itself."""
+    return re.sub(r"\[\S+\] plm:[rs]sh: Warning: setpgid.*\n", "", output.replace("--\n\0", "--\n"))
 
 
 def run(arguments, ranks=1, code=0, env=None, timeout=120, **how):
@@ -65,7 +70,7 @@ def run(arguments, ranks=1, code=0, env=None, timeout=120, **how):
         timeout=timeout,
     )
     assert result.returncode in np.atleast_1d(code), result.stdout
-    return as_shown(result.stdout)
+    return without_launcher_noise(result.stdout)
 
 
 def refused(arguments, *phrases, ranks=1, **how):

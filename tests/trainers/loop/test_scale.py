@@ -94,8 +94,9 @@ def test_a_byte_crosses_the_link_once_for_each_node_and_update(cluster):
     def bytes_an_update(ranks, more=""):
         flags = f"--model-option hidden=1024,1024 --max-steps 20 --test-fraction 0 --checkpoint-every never {more}"
         counter = "ip netns exec node2 cat /sys/class/net/eth0/statistics/tx_bytes"
-        script = f'mpirun --oversubscribe -np {ranks} "$0" {flags} --log-level error && {counter}'
-        return int(run(["bash", "-c", script, TRAIN], program=cluster[1], prefix=cluster[:1])) / 20
+        script = f'mpirun --oversubscribe -np {ranks} "$0" {flags} && {counter} > sent'
+        run(["bash", "-c", script, TRAIN], program=cluster[1], prefix=cluster[:1])
+        return int(Path("sent").read_text()) / 20
 
     model = 4 * (65 * 1024 + 1025 * 1024 + 1025 * 10)
     assert bytes_an_update(2) == pytest.approx(model, rel=0.1)
