@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include <lockstep/io/piece.h>
+#include <lockstep/runtime/tensor.h>
 #include <lockstep/runtime/world.h>
 
 // Tensors that have sizes, a type and a device, but no memory: their values are still in a file, or are spread over the

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include <lockstep/io/files.h>
-#include <lockstep/io/run_folder.h>
+#include <lockstep/io/recorded_run.h>
 
 // The lines of progress.jsonl: what depends on how a job was run, and so stays out of metrics.jsonl.
 namespace lockstep::detail {

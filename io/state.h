@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/io/piece.h>
+#include <lockstep/runtime/tensor.h>
 #include <lockstep/runtime/text.h>
 
 namespace lockstep {

@@ -20,4 +20,10 @@ namespace lockstep {
 /// Tensors by name: the fields of a batch, a model's weights, the losses of a step.
 using TensorMap = std::map<std::string, at::Tensor>;
 
+/// A run of elements of a flattened tensor.
+struct Piece {
+  int64_t offset = 0;
+  at::Tensor values;
+};
+
 }  // namespace lockstep

@@ -26,7 +26,7 @@ struct Every {
   static Every updates(int64_t count) { return {.unit = Unit::updates, .count = static_cast<double>(count)}; }
   static Every epochs(int64_t count) { return {.unit = Unit::epochs, .count = static_cast<double>(count)}; }
   static Every seconds(double count) { return {.unit = Unit::seconds, .count = count}; }
-  /// For checkpoints: as often as costs at most 2% of the time.
+  /// For checkpoints: as often as costs at most 1.5% of the time.
   static Every automatic() { return {.unit = Unit::automatic}; }
 };
 

@@ -3,7 +3,7 @@
 #include <span>
 
 #include <lockstep/cli/report/html.h>
-#include <lockstep/io/run_folder.h>
+#include <lockstep/io/recorded_run.h>
 #include <lockstep/runtime/text.h>
 
 // The parts of the page. Each is empty where the runs have nothing for it.

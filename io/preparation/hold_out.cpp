@@ -23,8 +23,13 @@ Rows rank_values(const std::vector<Value>& values) {
 
 // Joining two groups by mistake does no harm, but splitting one puts it on both sides.
 Names in_first_spelling(Names names) {
-  std::map<std::string, std::string> first;
-  for (std::string& name : names) name = first.try_emplace(loose_form(std::string(trim(name))), name).first->second;
+  std::map<std::string, std::string> by_form;
+  std::map<std::string, std::string> by_name;
+  for (std::string& name : names) {
+    const auto [known, is_new] = by_name.try_emplace(name);
+    if (is_new) known->second = by_form.try_emplace(loose_form(std::string(trim(name))), name).first->second;
+    name = known->second;
+  }
   return names;
 }
 

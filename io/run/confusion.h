@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/io/run_folder.h>
+#include <lockstep/io/recorded_run.h>
 
 namespace lockstep::detail {
 

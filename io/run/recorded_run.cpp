@@ -2,6 +2,7 @@
 
 #include <lockstep/io/files.h>
 #include <lockstep/io/files/folder_lock.h>
+#include <lockstep/io/recorded_run.h>
 #include <lockstep/io/run/confusion.h>
 #include <lockstep/io/run_folder.h>
 #include <lockstep/io/run_log.h>

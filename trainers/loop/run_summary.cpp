@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <lockstep/io/run_folder.h>
 #include <lockstep/io/run_log.h>
 #include <lockstep/trainers/loop/run_summary.h>
 
