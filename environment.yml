@@ -11,11 +11,8 @@ dependencies:
   - ccache
   - pytorch-cpu>=2.14
   - openmpi=5
-  - hdf5=2.*=nompi*
+  - hdf5=*=nompi*
   - libboost-devel
-  - libparquet
-  - libvips
-  - pkg-config
   - libutf8proc
   - onednn
   - libzip
@@ -23,6 +20,12 @@ dependencies:
   - xxhash
   - yaml-cpp
   - zlib
+  # For Parquet, and for images. libvips does not bring the headers that it needs.
+  - libparquet
+  - libvips
+  - expat
+  - glib
+  - pkg-config
   # For the tests.
   - git
   - gtest
@@ -33,6 +36,7 @@ dependencies:
   - pandas
   - pillow
   - pip
+  - pyarrow
   - pytest
   - pytest-timeout
   - python-xxhash
@@ -41,8 +45,6 @@ dependencies:
   - scikit-learn
   - scipy
   - setuptools>=77
-  - timm
-  - torchvision
   - transformers>=5
   # Their conda builds hold LibTorch back to an older version.
   - pip:

@@ -35,7 +35,7 @@ int dispatch(const std::string& program, const std::vector<std::string>& words) 
   } else {
     // From the start, so that an early signal is kept until there is something to save; and to the very end.
     static const LeaveOnSignal leave_on_signal;
-    detail::start_heartbeats();
+    lockstep::detail::start_heartbeats();
     cli::train(cli::read_options(words), program, words);
   }
   return exit_code::finished;

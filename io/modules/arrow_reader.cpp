@@ -122,7 +122,7 @@ class Reader final : public ArrowReader {
       const std::unique_ptr<parquet::arrow::FileReader> reader = open_parquet(1);
       metadata_ = reader->parquet_reader()->metadata();
       rows_ = metadata_->num_rows();
-      schema_ = checked(reader->GetRecordBatchReader({}))->schema();
+      schema_ = checked(reader->GetRecordBatchReader(std::vector<int>{}))->schema();
     } else {
       for_each_stored_batch([&](const arrow::RecordBatch& batch) {
         schema_ = batch.schema();

@@ -13,7 +13,6 @@ from PIL import Image, ImageOps
 from samples import QUICK, learnt, read_hdf5
 from sklearn.datasets import load_sample_image
 from torch import nn
-from torchvision import transforms
 
 import lockstep
 
@@ -40,6 +39,7 @@ class Pixels(nn.Module):
 
 @pytest.mark.parametrize("bicubic", [False, True])
 def test_pixels_are_those_of_torchvision(bicubic):
+    transforms = pytest.importorskip("torchvision.transforms")
     Path("new").mkdir()
     turned = Image.Exif()
     turned[0x0112] = 6

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
-import timm
 import torch
 import transformers
 import yaml
@@ -14,6 +13,7 @@ from sklearn.datasets import load_sample_image
 
 import lockstep
 
+timm = pytest.importorskip("timm")
 pytestmark = pytest.mark.skipif(not (BUILD / "liblockstep_images.so").exists(), reason="built without libvips")
 
 
