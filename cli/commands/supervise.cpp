@@ -37,6 +37,28 @@ std::optional<int> count_in(const std::map<std::string, std::string>& flags, con
   return static_cast<int>(count);
 }
 
+// Counts the failures in a row of starts that did not surely get further than all before them.
+class RestartsInVain {
+ public:
+  void note_failure(const Start& start) {
+    fastest_advance_ = std::max(fastest_advance_, start.fastest_advance());
+    // Without a known speed, nothing bounds how far a start went after its last heartbeat.
+    const bool is_past_silent =
+        last_heard_at_ < 0 || (fastest_advance_ > 0 && start.update() > last_heard_at_ + (2 * fastest_advance_) + 1);
+    count_ = is_past_silent && start.update() > last_word_at_ ? 0 : count_ + 1;
+    int64_t& furthest = start.has_last_word() ? last_word_at_ : last_heard_at_;
+    furthest = std::max(furthest, start.update());
+  }
+
+  int count() const { return count_; }
+
+ private:
+  int64_t last_word_at_ = -1;   // The furthest update of the starts that told of their end,
+  int64_t last_heard_at_ = -1;  // and of those that fell silent.
+  int64_t fastest_advance_ = 0;
+  int count_ = 0;
+};
+
 class Supervisor {
  public:
   Supervisor(const std::map<std::string, std::string>& flags, Words of_train)
@@ -98,7 +120,9 @@ class Supervisor {
       if (requests_to_leave > 0 || !newcomers.empty()) start->ask_to_leave();
     }
     const int64_t update = start->update();
-    const int64_t latest_possible = start->latest_possible_update();
+    const bool has_failed = ending->exit_code != exit_code::finished && ending->exit_code != exit_code::bad_input &&
+                            ending->exit_code != exit_code::interrupted;
+    if (has_failed) restarts_in_vain_.note_failure(*start);
     goes_on_from_own_ = goes_on_from_own_ || start->saves() > 0 || (starts_afresh_ && update > 0);
     if (update > 0) told_.breaks.clear();
     detail::Break noted{.updates = std::max<int64_t>(0, update - 1),
@@ -109,12 +133,10 @@ class Supervisor {
 
     const bool is_out_of_time = deadline_ && detail::now_seconds() >= *deadline_;
     const bool grows = ending->exit_code == exit_code::interrupted && !newcomers.empty();
-    const bool has_failed = ending->exit_code != exit_code::finished && ending->exit_code != exit_code::bad_input &&
-                            ending->exit_code != exit_code::interrupted;
     if (!grows && !has_failed) return ending->exit_code;
     if (requests_to_leave > 0 || is_out_of_time) return exit_code::interrupted;
     noted.cause = grows ? concat(join(newcomers), " joined") : ending->cause;
-    if (has_failed && !can_go_on_after(*ending, update, latest_possible, noted.cause)) return ending->exit_code;
+    if (has_failed && !can_go_on_after(*ending, noted.cause)) return ending->exit_code;
     log(Level::info, concat("Supervisor: ", noted.cause, "."));
     told_.breaks.push_back(noted);
     if (has_failed) ++told_.failures;
@@ -122,7 +144,7 @@ class Supervisor {
   }
 
   // A job that fails again where it failed before, on nodes that all answer, fails by itself.
-  bool can_go_on_after(const Ending& ending, int64_t update, int64_t latest_possible, std::string& cause) {
+  bool can_go_on_after(const Ending& ending, std::string& cause) {
     // A lost node can take other nodes' ranks with it, so suspects are blamed only if all nodes answer.
     const Words lost = nodes_.probe(/*all=*/false, ending.suspects);
     for (const std::string& name : lost) nodes_.leave_out(name);
@@ -130,11 +152,9 @@ class Supervisor {
       if (lost.empty() && ending.suspects.contains(node.name)) nodes_.leave_out(node.name);
     }
     if (!lost.empty() && std::set(lost.begin(), lost.end()) != ending.suspects) cause = concat(join(lost), " was lost");
-    restarts_in_vain_ = update > failed_by_ ? 0 : restarts_in_vain_ + 1;
-    failed_by_ = std::max(failed_by_, latest_possible);
-    if (restarts_in_vain_ >= most_restarts_in_vain && all_answer(lost)) {
+    if (restarts_in_vain_.count() >= most_restarts_in_vain && all_answer(lost)) {
       log(Level::error,
-          concat("the job has failed ", restarts_in_vain_ + 1,
+          concat("the job has failed ", restarts_in_vain_.count() + 1,
                  " times with no progress, on nodes that answer, so it is not started again. The last cause: ", cause,
                  "."));
       return false;
@@ -188,8 +208,7 @@ class Supervisor {
   bool starts_afresh_ = false;
   bool goes_on_from_own_ = false;
   detail::Supervision told_;
-  int64_t failed_by_ = -1;  // The latest update at which a start can have failed.
-  int restarts_in_vain_ = 0;
+  RestartsInVain restarts_in_vain_;
 };
 
 }  // namespace

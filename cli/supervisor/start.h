@@ -32,8 +32,10 @@ class Start {
   int64_t saves() const { return saves_; }
   /// The update in progress at the last heartbeat; 0 before the first.
   int64_t update() const { return update_; }
-  /// No later one can have begun since.
-  int64_t latest_possible_update() const { return last_word_ ? update_ : update_ + (2 * fastest_advance_) + 1; }
+  /// Whether a rank told of its end. If none did, later updates may have begun after the last heartbeat.
+  bool has_last_word() const { return last_word_.has_value(); }
+  /// The most updates between two heartbeats; 0 until it was seen to advance.
+  int64_t fastest_advance() const { return fastest_advance_; }
 
  private:
   struct Rank {

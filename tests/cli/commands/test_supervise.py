@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -112,6 +113,30 @@ def test_a_job_that_fails_by_itself_is_not_tried_for_ever():
     Path("hosts").write_text("node1 slots=many\n")
     refused("supervise --hosts hosts --", "line 1", "slots=4")
     refused("supervise --max-steps 3", "usage: train supervise")
+
+
+REPLAYING_LAUNCHER = """#!/bin/bash
+[[ ${!#} == hostname ]] && exec echo here
+IFS='|' read -r id generation _ <<<"$LOCKSTEP_SUPERVISION"
+for update in $(sed -n "$((generation + 1))p" heartbeats); do echo "$id|0|here|$update|0|-1|0|"; done
+exit 9
+"""
+
+
+@pytest.mark.parametrize(
+    ("updates_heard", "starts"),
+    [
+        pytest.param(["0", "0", "0 7"], 3, id="a late heartbeat"),
+        pytest.param(["0", "0 2 9", "0 8"], 3, id="within two heartbeats"),
+        pytest.param(["0 2 4", "0 4 6 8 10", "0 10 12 14 16", "0 17", "0 18"], 5, id="progress"),
+    ],
+)
+def test_the_chance_timing_of_heartbeats_is_not_taken_for_progress(updates_heard, starts):
+    Path("heartbeats").write_text("\n".join(updates_heard))
+    Path("mpirun").write_text(REPLAYING_LAUNCHER)
+    Path("mpirun").chmod(0o755)
+    said = run("supervise -- --output out", code=9, env={"PATH": f"{Path.cwd()}:{os.environ['PATH']}"})
+    assert said.count("Supervisor: starting") == starts
 
 
 def test_a_rank_0_that_comes_back_at_any_step_of_a_save_changes_nothing():
