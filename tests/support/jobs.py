@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from launch import without_launcher_noise, command
+from launch import command, without_launcher_noise
 
 
 def wait_until(condition, seconds=60):
