@@ -13,11 +13,11 @@ from sklearn.datasets import load_sample_image
 
 import lockstep
 
-timm = pytest.importorskip("timm")
 pytestmark = pytest.mark.skipif(not (BUILD / "liblockstep_images.so").exists(), reason="built without libvips")
 
 
 def save_model(kind):
+    timm = pytest.importorskip("timm")  # It brings torchvision, which every image processor needs.
     torch.manual_seed(0)
     if kind == "timm":
         how = {"input_size": (3, 32, 32), "crop_pct": 0.95}
