@@ -52,7 +52,8 @@ def test_a_dev_shm_for_each_rank_gives_copies_and_a_warning(backend):
         pytest.skip("a private /dev/shm needs root")
     flags = f"--max-steps 3 --backend {backend}"
     script = f"mount -t tmpfs tmpfs /dev/shm && exec {TRAIN} {flags} --output apart"
-    output = run(["--mount", "sh", "-c", script], 2, program="unshare", env={"OMPI_MCA_btl": "self,tcp"})
+    over_loopback = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+    output = run(["--mount", "sh", "-c", script], 2, program="unshare", env=over_loopback)
     assert "do not share one /dev/shm" in output
     run(f"{flags} --output together", 2)
     assert_close(weights("apart"), weights("together"), 0)
