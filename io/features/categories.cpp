@@ -37,7 +37,7 @@ const char* other_kind_of(Names words, int64_t rows) {
         return could_be_number(word) && !is_missing(word) && std::isalpha(word.front() & 0x7f) == 0;
       }))
     return "numbers, but as text or among words. Store them as numbers, with empty cells for gaps";
-  if (different > few_names && most(has_a_unit)) return "numbers with a unit. Store them without it";
+  if (different > few_names && most(has_a_unit)) return "numbers with a unit or with spaces. Store them without";
   const auto is_a_sentence = [](const std::string& word) { return std::ranges::count(word, ' ') > 5; };
   if (different > few_names && (2 * different > rows || most(is_a_sentence)))
     return "free text or names, which can only be the one input";

@@ -4,7 +4,7 @@
 
 namespace lockstep::detail {
 
-/// The form in which the names of categories and of series are compared.
+/// The form in which the names of classes, categories and series are compared.
 std::string spelling_of(const std::string& word, bool caseless);
 
 /// Asks, unless the options say, whether words that are nearly the same name one `thing` or two.

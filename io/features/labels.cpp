@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
+#include <lockstep/io/features/categories.h>
 #include <lockstep/io/features/labels.h>
 #include <lockstep/io/fields/numbers.h>
-#include <lockstep/io/files/encoding.h>
 #include <lockstep/runtime/option_names.h>
 
 namespace lockstep::detail {
@@ -35,8 +35,8 @@ ClassLabels::ClassLabels(const InputSource& source, Words words)
 
 std::string ClassLabels::spelling(const std::string& word, const Preprocessing& learnt) const {
   if (learnt.revision == 0 || numeric_) return word;
-  const std::string form = learnt.ignores_label_case ? caseless_form(word) : normal_form(word);
-  return trim(form).empty() ? form : std::string(trim(form));
+  const std::string form = spelling_of(word, learnt.ignores_label_case);
+  return form.empty() ? word : form;
 }
 
 bool ClassLabels::has_gap(int64_t row) const {
@@ -86,8 +86,8 @@ void ClassLabels::learn(RowSpan training_rows, Preprocessing& learnt) const {
   Names names(spellings.begin(), spellings.end());
   if (numeric_) std::ranges::stable_sort(names, {}, parse_number);
   refuse_unlikely_classes(names, training_rows.size());
-  if (options_.label_case == LabelCase::refuse) refuse_two_spellings(names);
-  if (!learnt.ignores_label_case) warn_of_lone_label(used);
+  refuse_near_spellings(file_, field_, names, options_, "class");
+  warn_of_lone_label(used, learnt);
   learnt.class_names = names;
   if (!options_.needs.class_names.empty()) take_models_numbering(names, learnt);
   learnt.outputs = options_.classes.value_or(std::ssize(learnt.class_names));
@@ -106,26 +106,20 @@ void ClassLabels::take_models_numbering(const Names& names, Preprocessing& learn
   }
 }
 
-void ClassLabels::refuse_two_spellings(const Names& names) const {
-  std::map<std::string, std::string> by_form;
-  for (const std::string& name : names) {
-    const auto [other, is_new] = by_form.emplace(caseless_form(name), name);
-    if (is_new) continue;
-    throw InputError(file_.name(), ": the labels ", quote(other->second), " and ", quote(name),
-                     " differ only in letter ", "case. Pass ", option("label-case", "ignore"),
-                     " if they are one class, or ", option("label-case", "keep"), " if they are two.");
+// Where the other classes have several rows, it may be a misspelling of one of them.
+void ClassLabels::warn_of_lone_label(const std::vector<bool>& used, const Preprocessing& learnt) const {
+  if (words_.codes().size() < 2 * used.size()) return;
+  std::map<std::string, int64_t> counts;
+  std::vector<int64_t*> count_of_code;
+  for (const std::string& word : words_.distinct()) count_of_code.push_back(&counts[spelling(word, learnt)]);
+  for (const int32_t code : words_.codes()) ++*count_of_code[static_cast<size_t>(code)];
+  for (size_t code = 0; code < used.size(); ++code) {
+    if (!used[code] || *count_of_code[code] != 1) continue;
+    log(Level::warning,
+        concat(place(words_.first_row_with(static_cast<int32_t>(code))), ": the label ", quote(words_.distinct()[code]),
+               " occurs only here, and is taken for a class of its own."));
+    return;
   }
-}
-
-// Where the other classes have several rows, it is likely another spelling of one of them.
-void ClassLabels::warn_of_lone_label(const std::vector<bool>& used) const {
-  std::vector<int64_t> counts(used.size());
-  for (const int32_t code : words_.codes()) ++counts[static_cast<size_t>(code)];
-  const auto lone = std::ranges::find(counts, 1);
-  const auto code = static_cast<int32_t>(lone - counts.begin());
-  if (lone == counts.end() || !used[static_cast<size_t>(code)] || words_.codes().size() < 2 * counts.size()) return;
-  log(Level::warning, concat(place(words_.first_row_with(code)), ": the label ", quote(words_.word(code)),
-                             " occurs only here, and is taken for a class of its own."));
 }
 
 void ClassLabels::refuse_unlikely_classes(const Names& names, size_t training_rows) const {
@@ -134,6 +128,12 @@ void ClassLabels::refuse_unlikely_classes(const Names& names, size_t training_ro
     throw InputError(file_.name(), ": ", quote(field_), " has ", names.size(), " different values in ",
                      counted(static_cast<int64_t>(training_rows), "row"), ", which are hardly classes. Use ",
                      option("task", "regress"), ".");
+  }
+  const int64_t last = words_.rows() - 1;
+  for (const int32_t code : words_.row(last)) {
+    if (spelling_of(words_.word(code), /*caseless=*/true) != "total" || words_.first_row_with(code) != last) continue;
+    throw InputError(place(last), ": the last row alone has the label ", quote(words_.word(code)),
+                     ". Remove it if it sums the others up, or move it up if it is a sample.");
   }
   // A few words among class indices are far likelier to be slips than classes.
   std::vector<bool> is_word;

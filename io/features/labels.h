@@ -26,9 +26,8 @@ class ClassLabels {
   std::optional<int64_t> count_of_indices() const;
   std::optional<int64_t> as_index(const std::string& word, const Preprocessing& learnt) const;
   void take_models_numbering(const Names& names, Preprocessing& learnt) const;
-  void refuse_two_spellings(const Names& names) const;
   void refuse_unlikely_classes(const Names& names, size_t training_rows) const;
-  void warn_of_lone_label(const std::vector<bool>& used) const;
+  void warn_of_lone_label(const std::vector<bool>& used, const Preprocessing& learnt) const;
   std::string place(int64_t row) const { return file_.place(row, field_); }
 
   const DataFile& file_;

@@ -114,8 +114,6 @@ std::string from_utf32(std::string_view bytes, const std::string& name) {
 
 std::string normal_form(std::string text) { return composed(std::move(text), 0); }
 
-std::string caseless_form(const std::string& text) { return composed(lowercase(text), UTF8PROC_CASEFOLD); }
-
 std::string loose_form(const std::string& text) {
   std::string form = composed(lowercase(text), UTF8PROC_CASEFOLD | UTF8PROC_COMPAT);
   if (form.size() > 1 && form.ends_with('.')) form.pop_back();

@@ -21,10 +21,7 @@ std::string from_utf32(std::string_view bytes, const std::string& name);
 /// In Unicode's composed form, NFC, and with plain spaces for no-break ones: what looks the same is the same.
 std::string normal_form(std::string text);
 
-/// The same, and without differences of letter case.
-std::string caseless_form(const std::string& text);
-
-/// The same, and without those of a letter's width or of a full stop at the end.
+/// The same, and without differences of letter case, of a letter's width or of a full stop at the end.
 std::string loose_form(const std::string& text);
 
 }  // namespace lockstep::detail

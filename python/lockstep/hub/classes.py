@@ -28,18 +28,24 @@ def name_of(row: Row, column: str, value: object) -> str:
     return names[value]
 
 
+def loose_form(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
 def find_classes(labels: Iterable[tuple[Row, str, object]], of_model: Mapping[int, str]) -> list[str]:
     """In the order of the model, if it has these classes; else in the file's own, if it has one; else sorted."""
     declared: dict[str, None] = {}
-    by_caseless: dict[str, str] = {}
+    by_loose_form: dict[str, str] = {}
     for row, column, value in labels:
         declared = declared or dict.fromkeys(row.class_names.get(column, []))
         name = name_of(row, column, value)
-        if (other := by_caseless.setdefault(name.casefold(), name)) != name and name not in declared:
-            raise row.refuse(f"the labels {other!r} and {name!r} differ only in letter case. Spell them alike.")
-        if len(by_caseless) > MOST_CLASSES:
+        if (other := by_loose_form.setdefault(loose_form(name), name)) != name and name not in declared:
+            raise row.refuse(
+                f"the labels {other!r} and {name!r} differ only in letter case, width or a full stop. Spell them alike."
+            )
+        if len(by_loose_form) > MOST_CLASSES:
             raise row.refuse(f"{column!r} has over {MOST_CLASSES:,} different values. Name the classes with --key.")
-    found = (set(by_caseless.values()) | set(declared)) - {str(IGNORED)}
+    found = (set(by_loose_form.values()) | set(declared)) - {str(IGNORED)}
     spelt = {name.casefold(): name for name in found}
     in_models_order = [spelt.get(of_model[index].casefold(), of_model[index]) for index in sorted(of_model)]
     if found <= set(in_models_order) and len(set(in_models_order)) == len(in_models_order):

@@ -72,9 +72,24 @@ def test_a_string_of_a_typed_format_is_a_string(names):
     assert learnt("out")["class_names"] == names
 
 
-def test_labels_that_differ_in_case_get_a_question():
-    table(np.where(X[:, 0] > 0, "dog", np.where(np.arange(300) % 2, "cat", "Cat")))
-    refused(TESTED, "'Cat'", "'cat'", "--label-case")
+def test_a_label_in_another_unicode_form_is_the_same_class_with_no_warning():
+    table(["café", "tea"] * 149 + ["cafe\u0301", "tea"])
+    assert "warning" not in run(f"--train a.csv {QUICK} --output out")
+    assert learnt("out")["class_names"] == ["café", "tea"]
+
+
+def test_a_row_of_totals_is_no_class():
+    table(["cat", "dog"] * 149 + ["cat", "Total"])
+    refused("--train a.csv", "line 301", "'Total'", "Remove it")
+    table(["partial", "total"] * 150)
+    run(f"--train a.csv {QUICK} --output out")
+    assert learnt("out")["class_names"] == ["partial", "total"]
+
+
+@pytest.mark.parametrize("other", ["Cat", "cat.", "\uff43\uff41\uff54"])
+def test_labels_that_are_nearly_the_same_get_a_question(other):
+    table(np.where(X[:, 0] > 0, "dog", np.where(np.arange(300) % 2, "cat", other)))
+    refused(TESTED, f"'{other}'", "'cat'", "--label-case")
     run(f"{TESTED} --label-case ignore")
     assert learnt("out")["class_names"] == ["cat", "dog"] and summary("out")["test"]["accuracy"] > 0.9
     run(f"--train a.csv {QUICK} --label-case keep --output three")

@@ -142,8 +142,8 @@ def test_a_file_of_labels_wins_and_must_be_in_step():
 
 
 def test_a_label_that_is_spelt_another_way_once_is_pointed_out():
-    Path("a.csv").write_text(csv_text(y=["cat", "dog"] * 14 + ["cat", "dog."]))
-    assert "line 31, column 'label': the label 'dog.' occurs only here" in run(f"{QUICK} --train a.csv --output out")
+    Path("a.csv").write_text(csv_text(y=["cat", "dog"] * 14 + ["cat", "dgo"]))
+    assert "line 31, column 'label': the label 'dgo' occurs only here" in run(f"{QUICK} --train a.csv --output out")
     Path("a.jsonl").write_text('// Exported today\n{"a": 1, "label": 0}\n')
     refused("--train a.jsonl", "line 1", "does not start a row")
 

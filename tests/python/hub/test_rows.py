@@ -78,6 +78,7 @@ def test_classes_take_the_order_of_the_model_or_the_file_or_else_are_sorted():
     assert classes([1], class_names={"label": ["z", "y", "x"]}) == ["z", "y", "x"]
     for values, problem in [
         (["Spam", "spam"], "letter case"),
+        (["spam.", "spam"], "a full stop"),
         ([0.5], "no class"),
         ([["a"]], "no class"),
         ([None], "empty"),
