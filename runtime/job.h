@@ -22,6 +22,10 @@ void set_stall_timeout(double seconds);
 /// whichever is longer. Null if there is no timeout.
 std::unique_ptr<Alarm> fuse_for(const char* verb);
 
+/// As `start_job`. A launcher can lose a message of MPI's start and leave all ranks waiting. Under a supervisor, which
+/// will try again, this process therefore ends after `seconds`, however long the stall timeout is.
+void start_job_promptly(double seconds);
+
 /// The body of lockstep::run.
 int run_guarded(const std::function<int()>& program);
 

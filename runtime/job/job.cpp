@@ -176,6 +176,20 @@ std::unique_ptr<Alarm> fuse_for(const char* verb) {
   });
 }
 
+void start_job_promptly(double seconds) {
+  std::optional<Alarm> fuse;
+  if (Supervision::of_process()) {
+    fuse.emplace(now_seconds() + seconds, [seconds] {
+      const std::string message = concat("MPI did not start within ", readable_duration(seconds),
+                                         ". If the cluster is only slow, raise ", option("silence-timeout"), ".");
+      log(Level::error, message);
+      send_last_heartbeat(exit_code::failed, message);
+      std::_Exit(exit_code::failed);
+    });
+  }
+  start_job();
+}
+
 void set_stall_timeout(double seconds) { job().stall_timeout_seconds = seconds; }
 
 void end_job_unless_guarded() {

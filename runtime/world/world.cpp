@@ -138,7 +138,7 @@ World::World(const WorldOptions& options, const detail::Gpus* gpus) : state_(std
   detail::set_stall_timeout(options.stall_timeout_seconds);
   // The watchdog needs MPI, so until it runs there is only this rank's own clock.
   const auto fuse = detail::fuse_for("start");
-  detail::start_job();
+  detail::start_job_promptly(6 * options.silence_timeout_seconds);
   state_->options = options;
   state_->all = detail::MpiComm::world();
   find_topology(*state_);

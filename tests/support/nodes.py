@@ -75,7 +75,7 @@ def training_nodes(job):
     return latest.partition(".\n")[0].split(", ") if "\nstep " in latest else []
 
 
-def lose_and_regain(job, node, fault, patience=60):
+def lose_and_regain(job, node, fault, patience=90):
     """Returns the seconds from the fault until the other nodes have logged an update."""
     everyone = training_nodes(job)
     started = time.monotonic()

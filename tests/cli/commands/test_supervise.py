@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from jobs import Job, is_frozen, published_steps, wait_until
-from launch import BUILD, assert_same_run, refused, run, snapshot, summary
+from launch import BUILD, TRAIN, assert_same_run, refused, run, snapshot, summary
 from nodes import FAULTS, break_node, inside_cluster, leftovers, lose_and_regain, supervised, training_nodes
 
 RUN = "--model-option hidden=8 --model-option dropout=0.1 --batch-size 8 --reproducible --log-every 20"
@@ -34,7 +34,8 @@ def test_lost_nodes_are_left_out_and_taken_back(cluster, slurm):
         pytest.skip("Slurm is not installed; run scripts/setup cluster")
     losses = list(zip(["node1", "node2", "node1"] if slurm else ["node2", "node1", "node3"], FAULTS, strict=True))
     inside_cluster(lose_nodes, losses, slurm=slurm)
-    restarts = summary("out")["restarts"]
+    # Slurm's PMIx now and then loses a message of MPI's start.
+    restarts = [each for each in summary("out")["restarts"] if "MPI did not start" not in each["cause"]]
     assert [each["nodes"] for each in restarts] == [2, 3] * 3
     for (node, _), lost, back in zip(losses, restarts[::2], restarts[1::2], strict=True):
         assert node in lost["cause"] and back["cause"] == f"{node} joined" and back["updates_lost"] == 0
@@ -137,6 +138,13 @@ def test_the_chance_timing_of_heartbeats_is_not_taken_for_progress(updates_heard
     Path("mpirun").chmod(0o755)
     said = run("supervise -- --output out", code=9, env={"PATH": f"{Path.cwd()}:{os.environ['PATH']}"})
     assert said.count("Supervisor: starting") == starts
+
+
+def test_a_start_of_mpi_that_never_ends_is_given_up():
+    flags = "--silence-timeout 1s --output out : -np 1 sleep 100"
+    supervision = {"LOCKSTEP_SUPERVISION": "one|0|2|0|0"}
+    said = run(f"--oversubscribe -np 1 {TRAIN} {flags}", code=1, env=supervision, program="mpirun", timeout=60)
+    assert "one|0|" in said and "|1|0|MPI did not start within 12 s" in said
 
 
 def test_a_rank_0_that_comes_back_at_any_step_of_a_save_changes_nothing():
