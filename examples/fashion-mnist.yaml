@@ -11,10 +11,11 @@ model-option:
   dropout: 0.25
 
 epochs: 5
-global-batch: 128
+global-batch: 64
 lr: 0.003
 weight-decay: 0.05
-schedule: cosine
+label-smoothing: 0.1
+schedule: linear
 warmup: 0.05
 monitor: accuracy
-log-every: 100
+log-every: 200
