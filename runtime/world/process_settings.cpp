@@ -24,6 +24,17 @@ void ProcessSettings::keep_freed_memory() {
   };
   set("MALLOC_MMAP_MAX_", M_MMAP_MAX, 0, 65536);
   set("MALLOC_TRIM_THRESHOLD_", M_TRIM_THRESHOLD, 1 << 30, 128 << 10);
+
+  // LibTorch and its oneDNN keep a kernel for each shape, by default 1,024 of each kind. Where shapes vary, these
+  // come to lie between the freed blocks, which then cannot merge, and the heap grows by gigabytes.
+  set_variable_unless_set("LRU_CACHE_CAPACITY", "64");
+  set_variable_unless_set("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256");
+}
+
+void ProcessSettings::set_variable_unless_set(const char* name, const char* value) {
+  if (std::getenv(name) != nullptr) return;
+  setenv(name, value, /*replace=*/0);
+  undo_.emplace_back([name] { unsetenv(name); });
 }
 
 void ProcessSettings::prepare_for_files() {
@@ -42,10 +53,7 @@ void ProcessSettings::prepare_for_files() {
   }
 
   // Before 1.14.4, HDF5 has no other way to be told this for the files that a file links to.
-  if (std::getenv("HDF5_USE_FILE_LOCKING") == nullptr) {
-    setenv("HDF5_USE_FILE_LOCKING", "FALSE", /*replace=*/0);
-    undo_.emplace_back([] { unsetenv("HDF5_USE_FILE_LOCKING"); });
-  }
+  set_variable_unless_set("HDF5_USE_FILE_LOCKING", "FALSE");
 }
 
 void ProcessSettings::use_threads(int threads) {

@@ -20,6 +20,8 @@ class ProcessSettings {
   void make_cudnn_exact();
 
  private:
+  void set_variable_unless_set(const char* name, const char* value);
+
   std::vector<std::function<void()>> undo_;
 };
 

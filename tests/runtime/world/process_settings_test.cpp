@@ -1,4 +1,5 @@
 #include <csignal>
+#include <cstdlib>
 
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -25,6 +26,17 @@ TEST(Embedding, AWorldPutsBackWhatItChanged) {
   EXPECT_EQ(at::get_num_threads(), 1);
   EXPECT_EQ(handler(), SIG_DFL);
   std::ignore = std::signal(SIGXFSZ, outer);
+}
+
+TEST(Embedding, AWorldLimitsTheKernelCachesUnlessTheUserHas) {
+  setenv("LRU_CACHE_CAPACITY", "63", /*replace=*/1);
+  unsetenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY");
+  {
+    const World inner({.device = DeviceChoice::cpu, .threads = 1});
+    EXPECT_STREQ(std::getenv("LRU_CACHE_CAPACITY"), "63");
+    EXPECT_STREQ(std::getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY"), "256");
+  }
+  EXPECT_EQ(std::getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY"), nullptr);
 }
 
 TEST(Embedding, OperatorsAreOverriddenOnlyWhileAnOptimizerLives) {
