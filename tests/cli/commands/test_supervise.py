@@ -34,8 +34,9 @@ def test_lost_nodes_are_left_out_and_taken_back(cluster, slurm):
         pytest.skip("Slurm is not installed; run scripts/setup cluster")
     losses = list(zip(["node1", "node2", "node1"] if slurm else ["node2", "node1", "node3"], FAULTS, strict=True))
     inside_cluster(lose_nodes, losses, slurm=slurm)
-    # Slurm's PMIx now and then loses a message of MPI's start.
-    restarts = [each for each in summary("out")["restarts"] if "MPI did not start" not in each["cause"]]
+    restarts = summary("out")["restarts"]
+    if slurm:  # Its PMIx now and then leaves the ranks waiting in MPI's start.
+        restarts = [each for each in restarts if "MPI did not start" not in each["cause"]]
     assert [each["nodes"] for each in restarts] == [2, 3] * 3
     for (node, _), lost, back in zip(losses, restarts[::2], restarts[1::2], strict=True):
         assert node in lost["cause"] and back["cause"] == f"{node} joined" and back["updates_lost"] == 0

@@ -65,9 +65,12 @@ def test_a_family_matches_eager_on_every_kind_of_batch(family):
     export(model, cases[0])
     said = assert_as_eager(model, cases)
     applied = {name for name, line in said.items() if line.startswith("applies")}
-    # Older versions of Transformers spell T5's attention out, which fewer passes apply to.
-    if family != "t5" or model.config._attn_implementation == "sdpa":
-        assert applied == FAMILIES[family][2] | {"embedding-rows", "chunked-loss", "causal-mask", "rows"}
+    expected = FAMILIES[family][2] | {"embedding-rows", "chunked-loss", "causal-mask", "rows"}
+    if family == "t5" and model.config._attn_implementation == "eager":  # In older versions of Transformers.
+        assert applied == expected - {"causal-mask"}
+        assert said["rows"].startswith("applies only after aten.matmul")
+    else:
+        assert applied == expected
         assert said["rows"] == "applies throughout"
     for setting in ("all+outputs", "all+checkpoints", "none+checkpoints"):
         assert_as_eager(model, cases, setting)
