@@ -92,6 +92,12 @@ foreach(file ${python_tests})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endforeach()
 
+# An mpirun that ends removes the folder that all of a user's jobs share, even as another is starting in it.
+get_directory_property(all_tests TESTS)
+foreach(name ${all_tests})
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT OMPI_MCA_orte_tmpdir_base=${CMAKE_CURRENT_BINARY_DIR}/mpi/${name})
+endforeach()
+
 # Between them, these keep every helper thread busy: loading, buckets, saving, deadlines and the watchdog.
 set_property(TEST library.2-ranks.mpi library.3-ranks.shared-memory library.5-ranks.two-nodes cli.commands.leaving
                   io.checkpoint.resume runtime.watchdog.stalls APPEND PROPERTY LABELS threads)
