@@ -37,6 +37,7 @@ at::Tensor Array::take(std::span<const int64_t> rows) const {
   at::Tensor values = room_for(std::ssize(rows));
   for (size_t begin = 0, end = 0; begin < rows.size(); begin = end) {
     for (++end; end < rows.size() && rows[end] == rows[end - 1] + 1;) ++end;
+    if (end + 1 < rows.size()) expect(rows[end + 1]);
     read(rows[begin], static_cast<int64_t>(end - begin), bytes_of(values) + (begin * static_cast<size_t>(row_bytes())));
   }
   return values;

@@ -54,6 +54,8 @@ class Array {
   bool holds_integers() const { return !c10::isFloatingType(type()); }
 
   virtual void read(int64_t first, int64_t count, std::byte* into) const = 0;
+  /// Says that the row is about to be read.
+  virtual void expect(int64_t /*row*/) const {}
   /// These return tensors of their own.
   at::Tensor slice(int64_t first, int64_t count) const;
   at::Tensor take(std::span<const int64_t> rows) const;

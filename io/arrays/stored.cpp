@@ -25,6 +25,12 @@ class MemoryArray final : public Array {
   void read(int64_t first, int64_t count, std::byte* into) const override {
     std::memcpy(into, bytes_of(recipe().tensor) + (first * row_bytes()), static_cast<size_t>(count * row_bytes()));
   }
+
+  // The processor's own prefetcher starts afresh at each row of a shuffled batch, and takes over only for long ones.
+  void expect(int64_t row) const override {
+    const std::byte* start = bytes_of(recipe().tensor) + (row * row_bytes());
+    for (int64_t line = 0; line < std::min<int64_t>(row_bytes(), 4096); line += 64) __builtin_prefetch(start + line);
+  }
 };
 
 // An array that stays in its file. The fingerprint in a checkpoint is of the values as they were at the start.
