@@ -9,17 +9,14 @@
 #include <lockstep/trainers/dispatch/attention_override.h>
 #include <lockstep/trainers/dispatch/batch_dependent_writes.h>
 #include <lockstep/trainers/dispatch/gemm_override.h>
-#include <lockstep/trainers/gradients/deterministic_reducer.h>
 #include <lockstep/trainers/gradients/grad_scaler.h>
-#include <lockstep/trainers/gradients/gradient_buckets.h>
-#include <lockstep/trainers/gradients/weight_casts.h>
 #include <lockstep/trainers/optim/ema.h>
 #include <lockstep/trainers/optim/lr_schedule.h>
 #include <lockstep/trainers/optim/nonfinite_report.h>
 #include <lockstep/trainers/optim/optimizer_checks.h>
 #include <lockstep/trainers/optim/totals.h>
+#include <lockstep/trainers/optim/update_parts.h>
 #include <lockstep/trainers/optimizer.h>
-#include <lockstep/trainers/sharding/sharded_gradients.h>
 
 namespace lockstep {
 namespace {
@@ -39,55 +36,15 @@ detail::SelectedParameters prepare(World& world, const Weights& weights, const O
   return selected;
 }
 
+// In fp16 the factor on the loss could itself overflow.
+at::Tensor widened(const Loss& loss) {
+  return at::isReducedFloatingType(loss.value.scalar_type()) ? loss.value.to(at::kFloat) : loss.value;
+}
+
 // Pooling by node would make the order of a sum depend on where the ranks are.
 Communicator communicator_for(World& world, const OptimizerOptions& options) {
   if (options.reproducible && world.nodes() > 1 && world.device().is_cpu()) return {world, Transport::mpi};
   return Communicator(world);
-}
-
-// An update has four parts: `weights` stores the parameters, `gradients` catches what backward makes, `exchange` adds
-// that up over the ranks, and a rule turns the sum into new weights. The first three depend on what is sharded.
-struct Buckets {
-  std::shared_ptr<detail::WeightStore> weights;
-  std::shared_ptr<detail::GradientSink> gradients;
-  std::shared_ptr<detail::GradientExchange> exchange;
-  std::unique_ptr<detail::WeightCasts> casts;
-};
-
-Buckets whole_buckets(World& world, Communicator& communicator, const std::vector<detail::Parameter>& trained,
-                      const OptimizerOptions& options) {
-  const bool on_gpu = world.has_gpu();
-  const auto weights = std::make_shared<detail::FlatWeights>(
-      communicator, trained, options.bucket_bytes.value_or(detail::usual_bucket_bytes(trained, on_gpu)),
-      options.share_weights ? Copies::per_node : Copies::per_rank);
-  const auto gradients = std::make_shared<detail::GradientBuckets>(communicator, *weights, options.wire, on_gpu);
-  Buckets made{.weights = weights, .gradients = gradients};
-  if (options.reproducible) {
-    made.exchange = std::make_shared<detail::DeterministicReducer>(world, communicator, *weights, *gradients);
-  } else {
-    made.exchange = std::make_shared<detail::ReduceScatter>(*gradients);
-  }
-  const bool mixed = options.precision == Precision::bf16 || options.precision == Precision::fp16;
-  if (on_gpu && mixed && options.share_weights)
-    made.casts = std::make_unique<detail::WeightCasts>(*weights, *gradients);
-  return made;
-}
-
-Buckets sliced_buckets(World& world, Communicator& communicator, detail::ShardedWeights& sharded,
-                       const std::vector<detail::Parameter>& trained, const OptimizerOptions& options) {
-  const auto weights = std::make_shared<detail::WeightSlices>(sharded, trained);
-  const auto gradients = std::make_shared<detail::ShardedGradients>(world, communicator, sharded, *weights, options);
-  return {.weights = weights, .gradients = gradients, .exchange = gradients};
-}
-
-void require_use_for_wire(const World& world, const at::Tensor& gradients) {
-  if (gradients.scalar_type() != at::kFloat)
-    throw InputError(option("wire", "bf16"), " is for fp32 gradients. Drop it.");
-  const bool in_messages = world.nodes() > 1 || world.has_gpu() || world.options().transport == Transport::mpi;
-  if (world.size() == 1 || !in_messages) {
-    throw InputError(option("wire", "bf16"),
-                     " has no effect on one node, where gradients travel in no messages. Drop it.");
-  }
 }
 
 }  // namespace
@@ -99,8 +56,7 @@ struct Optimizer::Parts {
         options(std::move(chosen)),
         selected(prepare(world, model, options)),
         communicator(communicator_for(world, options)),
-        buckets(sharded != nullptr ? sliced_buckets(world, communicator, *sharded, selected.trained, options)
-                                   : whole_buckets(world, communicator, selected.trained, options)),
+        buckets(detail::make_update_parts(world, communicator, sharded, selected.trained, options)),
         buffers(std::in_place, world, communicator, model.buffers),
         rule(detail::make_update_rule(operands(), options, world.has_gpu())),
         loss_scale(options),
@@ -108,7 +64,7 @@ struct Optimizer::Parts {
         steps(selected.trained.size()) {
     options.lr = rule->own_rate().value_or(options.lr);
     if (options.ema) average.emplace(weights, model.buffers, *options.ema);
-    if (options.wire == Wire::bf16) require_use_for_wire(world, gradients.values());
+    if (options.wire == Wire::bf16) detail::require_use_for_wire(world, gradients.values());
     if (rule->clips_on_device() && !options.reproducible && sharded == nullptr)
       clipper.emplace(communicator, options.clip);
   }
@@ -119,7 +75,7 @@ struct Optimizer::Parts {
   OptimizerOptions options;
   detail::SelectedParameters selected;
   Communicator communicator;
-  Buckets buckets;
+  detail::UpdateParts buckets;
   detail::WeightStore& weights = *buckets.weights;
   detail::GradientSink& gradients = *buckets.gradients;
   detail::GradientExchange& exchange = *buckets.exchange;
@@ -348,13 +304,10 @@ void Optimizer::backward(const Loss& loss, const MicroBatch& micro) {
   if (self.options.reproducible) self.require_reproducible_pass(communicates);
   const Autocast off(self.world.device(), Precision::fp32);
   if (loss.weight != 0 || communicates) {
-    // In fp16 the factor itself could overflow.
-    const bool widen = at::isReducedFloatingType(loss.value.scalar_type());
-    self.gradients.backward(widen ? loss.value.to(at::kFloat) : loss.value,
-                            {.factor = factor,
-                             .keep_graph = loss.keep_graph,
-                             .sends = micro.last && !communicates && self.exchange.overlaps_backward(),
-                             .is_spare = loss.weight == 0 && micro.rows.empty()});
+    self.gradients.backward(widened(loss), {.factor = factor,
+                                            .keep_graph = loss.keep_graph,
+                                            .sends = micro.last && !communicates && self.exchange.overlaps_backward(),
+                                            .is_spare = loss.weight == 0 && micro.rows.empty()});
   }
   self.exchange.add_pass(micro);
   detail::RunningStatistics::count_pass();

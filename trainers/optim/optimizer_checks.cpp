@@ -97,4 +97,14 @@ void validate(const OptimizerOptions& options, const std::vector<Parameter>& tra
   }
 }
 
+void require_use_for_wire(const World& world, const at::Tensor& gradients) {
+  if (gradients.scalar_type() != at::kFloat)
+    throw InputError(option("wire", "bf16"), " is for fp32 gradients. Drop it.");
+  const bool in_messages = world.nodes() > 1 || world.has_gpu() || world.options().transport == Transport::mpi;
+  if (world.size() == 1 || !in_messages) {
+    throw InputError(option("wire", "bf16"),
+                     " has no effect on one node, where gradients travel in no messages. Drop it.");
+  }
+}
+
 }  // namespace lockstep::detail

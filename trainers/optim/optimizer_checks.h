@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/runtime/world.h>
 #include <lockstep/trainers/optimizer_options.h>
 #include <lockstep/trainers/parameters/selection.h>
 
@@ -12,5 +13,7 @@ void validate(const OptimizerOptions& options);
 void validate(const OptimizerOptions& options, const std::vector<Parameter>& trained);
 
 const char* name_of(Algorithm algorithm);
+/// Refuses `Wire::bf16` where it would change nothing.
+void require_use_for_wire(const World& world, const at::Tensor& gradients);
 
 }  // namespace lockstep::detail
