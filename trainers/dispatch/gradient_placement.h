@@ -10,12 +10,17 @@ struct GradientSlot {
   at::Tensor values;
   /// If so the caller must add to it; otherwise it must write all of it.
   bool holds_sum = false;
+  /// `values` may be only some of the gradient's rows.
+  int64_t first_row = 0;
+
+  at::Tensor rows_of(const at::Tensor& whole) const { return whole.narrow(0, first_row, values.size(0)); }
 };
 
 using WriteGradient = std::function<void(const GradientSlot&)>;
 
 /// During an Optimizer's backward pass on this thread: has `write` put a share of the gradient of `weight` where that
-/// is collected, now or later in the pass. The caller then gives autograd none. False if it must take the usual way.
+/// is collected, now or later, so `write` must read no weight. The caller then gives autograd none. False if it must
+/// take the usual way.
 bool put_gradient(const at::Tensor& weight, WriteGradient write);
 
 /// While it lives, the weight gradients of linear layers that this thread computes on the CPU are written straight to

@@ -78,8 +78,7 @@ bool GradientSink::hand_out(const void* accumulator, WriteGradient write) {
   Slot& slot = slots_[found->second];
   if (slot.awaited == 0 || slot.queued || (slot.lent && !slot.written)) return false;
   slot.touched = slot.touched || pass_.factor != 0;
-  if (slot.waiting) open_slot(found->second);
-  slot.waiting = std::move(write);
+  slot.waiting.push_back(std::move(write));
   if (slot.gradient.defined()) open_slot(found->second);
   return true;
 }
@@ -137,7 +136,6 @@ void GradientSink::receive(size_t parameter, const at::Tensor& gradient) {
                 "as when a custom function calls backward itself. Have it return the gradients instead.");
   }
   add(parameter, gradient);
-  if (slot.waiting) open_slot(parameter);
   --slot.awaited;
   after_arrival(parameter);
 }
@@ -145,7 +143,7 @@ void GradientSink::receive(size_t parameter, const at::Tensor& gradient) {
 GradientSink::Slot& GradientSink::open_slot(size_t parameter) {
   Slot& slot = slots_[parameter];
   if (!slot.gradient.defined()) make_room(parameter);
-  if (const WriteGradient write = std::exchange(slot.waiting, nullptr))
+  for (const WriteGradient& write : std::exchange(slot.waiting, {}))
     write({.values = slot.gradient, .holds_sum = std::exchange(slot.written, true)});
   return slot;
 }

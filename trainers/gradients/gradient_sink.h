@@ -44,8 +44,8 @@ class GradientSink {
     bool lent = false;  // Autograd may be computing the gradient right there.
     bool queued = false;
     size_t awaited = 0;  // Leaves that have yet to report in this pass.
-    // A first share waits while it has no place. A tied embedding then takes memory only once the activations are gone.
-    WriteGradient waiting;
+    // Shares wait while they have no place. A tied embedding then takes memory only once the activations are gone.
+    std::vector<WriteGradient> waiting;
   };
 
   /// With `in_batches`, as suits a GPU, gradients wait to be copied to their places many at a time.
@@ -58,6 +58,8 @@ class GradientSink {
   bool is_in_backward() const { return *listener_ != nullptr; }
   bool is_complete(const Bucket& bucket) const;
   void copy_queued();
+  /// Gives the slot a place, and writes what waits for one.
+  Slot& open_slot(size_t parameter);
 
   const WeightStore& weights_;
   bool in_batches_;
@@ -72,7 +74,6 @@ class GradientSink {
     std::vector<at::Tensor> gradients;
   };
 
-  Slot& open_slot(size_t parameter);
   bool hand_out(const void* accumulator, WriteGradient write);
   void receive(size_t parameter, const at::Tensor& gradient);
   void add(size_t parameter, const at::Tensor& gradient);

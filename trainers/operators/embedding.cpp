@@ -17,11 +17,21 @@ at::Tensor embedding_by_rows(const at::Tensor& weight, const at::Tensor& indices
   };
   const auto backward = [weight, padding_index](const at::Tensor& gradient, const Tensors& saved,
                                                 const auto& /*wanted*/) {
-    const auto add_rows = [gradient, padding_index, rows = saved[0].reshape(-1)](const GradientSlot& slot) {
-      const at::Tensor shares = gradient.reshape({rows.size(0), slot.values.size(1)});
+    const at::Tensor rows = saved[0].reshape(-1);
+    const at::Tensor shares = gradient.reshape({rows.size(0), weight.size(1)});
+    const auto add_rows = [rows, shares, padding_index, all_rows = weight.size(0)](const GradientSlot& slot) {
       if (!slot.holds_sum) slot.values.zero_();
-      slot.values.index_add_(0, rows,
-                             padding_index < 0 ? shares : shares.masked_fill(rows.eq(padding_index).unsqueeze(1), 0));
+      if (padding_index < 0 && slot.values.size(0) == all_rows) {
+        slot.values.index_add_(0, rows, shares);
+        return;
+      }
+      const at::Tensor places = rows - slot.first_row;
+      const at::Tensor taken = places.ge(0)
+                                   .logical_and_(places.lt(slot.values.size(0)))
+                                   .logical_and_(rows.ne(padding_index))
+                                   .nonzero()
+                                   .view(-1);
+      slot.values.index_add_(0, places.index_select(0, taken), shares.index_select(0, taken));
     };
     if (put_gradient(weight, add_rows)) return Tensors{at::Tensor()};
     return Tensors{at::embedding_dense_backward(gradient, saved[0], weight.size(0), padding_index, false)};

@@ -98,9 +98,10 @@ Tensors backward_of_chunks(const at::Tensor& factor, const Tensors& saved, const
     gradients[0].mul_(factor);
   }
   if (wanted[1]) {
-    const auto write = [last, factor, hidden = last_rows(saved[0]), so_far = earlier[1]](const GradientSlot& slot) {
-      multiply_into(slot.values, last.t(), hidden * factor, slot.holds_sum);
-      if (so_far.defined()) slot.values.addcmul_(so_far, factor);
+    const auto write = [last, factor, hidden = last_rows(saved[0]) * factor,
+                        so_far = earlier[1]](const GradientSlot& slot) {
+      multiply_into(slot.values, slot.rows_of(last.t()), hidden, slot.holds_sum);
+      if (so_far.defined()) slot.values.addcmul_(slot.rows_of(so_far), factor);
     };
     if (!put_gradient(weight, write)) write({.values = gradients[1] = at::empty(weight.sizes(), weight.options())});
   }

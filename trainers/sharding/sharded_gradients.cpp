@@ -56,6 +56,7 @@ void ShardedGradients::make_room(size_t parameter) {
 
 // A complete block waits for the meeting that the next weight calls, so that one meeting serves both.
 void ShardedGradients::after_arrival(size_t parameter) {
+  if (!slots_[parameter].waiting.empty() && !goes_in_pieces(block_of_[parameter])) open_slot(parameter);
   if (is_complete(weights_.layout().buckets[block_of_[parameter]]) && std::exchange(has_unannounced_, true))
     sharded_.meet();
 }
@@ -63,8 +64,37 @@ void ShardedGradients::after_arrival(size_t parameter) {
 void ShardedGradients::vote(std::span<uint8_t> votes, bool is_through) const {
   for (size_t block = 0; block < votes.size(); ++block) {
     const bool is_final = is_through || (is_in_backward() && is_complete(weights_.layout().buckets[block]));
-    votes[block] = is_final ? (states_[block].whole.defined() ? complete : none) : awaited;
+    votes[block] = is_final ? (has_gradient(block) ? complete : none) : awaited;
   }
+}
+
+// A product's last bits may go by its shape, and that of a piece goes by the rank count.
+bool ShardedGradients::goes_in_pieces(size_t block) const {
+  constexpr int64_t least_rows = 64;  // Thinner products are slow.
+  const Bucket& bucket = weights_.layout().buckets[block];
+  const int64_t longest = staging_.numel() / group_.size();
+  return !reproducible_ && bucket.parameters.size() == 1 && bucket.length > longest &&
+         longest >= least_rows * weights_.parameters()[bucket.parameters.front()].tensor().size(-1);
+}
+
+bool ShardedGradients::has_gradient(size_t block) const {
+  return states_[block].whole.defined() || !slots_[weights_.layout().buckets[block].parameters.front()].waiting.empty();
+}
+
+// `begin` counts elements, so a piece may start and end within a row, or in the block's padding.
+void ShardedGradients::write_piece(size_t parameter, int64_t begin, const at::Tensor& piece) const {
+  const at::Tensor& weight = weights_.parameters()[parameter].tensor();
+  const int64_t length = std::clamp<int64_t>(weight.numel() - begin, 0, piece.numel());
+  piece.slice(0, length).zero_();
+  if (length == 0) return;
+  const int64_t width = weight.size(1);
+  GradientSlot rows{.values = piece.new_empty({at::ceil_div((begin % width) + length, width), width}),
+                    .first_row = begin / width};
+  for (const WriteGradient& write : slots_[parameter].waiting) {
+    write(rows);
+    rows.holds_sum = true;
+  }
+  piece.narrow(0, 0, length).copy_(rows.values.view(-1).narrow(0, begin % width, length));
 }
 
 // Undefined if this rank has no gradient for the block.
@@ -112,14 +142,21 @@ void ShardedGradients::start_reducing(std::span<const uint8_t> votes) {
     if (votes[block] != complete) continue;
     const Bucket& bucket = weights_.layout().buckets[block];
     const at::Tensor whole = take_whole(block);
+    const size_t first = bucket.parameters.front();
     const bool adds = std::exchange(states_[block].has_sum, true);
     for (int64_t done = 0; done < bucket.length; done += longest) {
       if (under_way_) group_.finish_started();
       take_in();
       const int64_t length = std::min(longest, bucket.length - done);
       const Chunk chunk{.sum = values_.narrow(0, bucket.begin + done, length), .adds = adds};
-      whole.defined() ? staged(chunk).copy_(whole.view({group_.size(), -1}).narrow(1, done, length))
-                      : staged(chunk).fill_(no_gradient);
+      if (whole.defined()) {
+        staged(chunk).copy_(whole.view({group_.size(), -1}).narrow(1, done, length));
+      } else if (has_gradient(block)) {
+        for (int rank = 0; rank < group_.size(); ++rank)
+          write_piece(first, (rank * bucket.length) + done, staged(chunk)[rank]);
+      } else {
+        staged(chunk).fill_(no_gradient);
+      }
       if (reproducible_) {
         reduce_in_order(chunk);
       } else {
@@ -127,6 +164,7 @@ void ShardedGradients::start_reducing(std::span<const uint8_t> votes) {
         under_way_ = chunk;
       }
     }
+    slots_[first].waiting.clear();
   }
 }
 

@@ -6,7 +6,8 @@
 namespace lockstep::detail {
 
 /// A block's gradient has memory from its first value until all ranks have all of it. It is then reduce-scattered,
-/// and each rank adds its slice to those of earlier rounds.
+/// and each rank adds its slice to those of earlier rounds. A large matrix whose shares can all wait, as an
+/// embedding's can, is instead computed piece by piece as it is sent.
 class ShardedGradients final : public GradientSink, public GradientExchange, private BlockReducer {
  public:
   /// With `reproducible`, `all` must add in rank order.
@@ -37,7 +38,10 @@ class ShardedGradients final : public GradientSink, public GradientExchange, pri
   void take_in() override;
   void start_reducing(std::span<const uint8_t> votes) override;
 
+  bool goes_in_pieces(size_t block) const;
+  bool has_gradient(size_t block) const;
   at::Tensor take_whole(size_t block);
+  void write_piece(size_t parameter, int64_t begin, const at::Tensor& piece) const;
   at::Tensor staged(const Chunk& chunk) const;
   void reduce_in_order(const Chunk& chunk);
   void sum_over_nodes();
