@@ -36,10 +36,11 @@ using ReadRange = std::function<at::Tensor(int64_t begin, int64_t count)>;
 
 class UnreadStorage final : public HollowStorage {
  public:
-  UnreadStorage(int64_t elements, at::ScalarType type, ReadRange reader)
-      : HollowStorage(elements, type), read(std::move(reader)) {}
+  UnreadStorage(int64_t elements, at::ScalarType type, ReadRange reader, int64_t piece)
+      : HollowStorage(elements, type), read(std::move(reader)), piece_length(piece) {}
 
   ReadRange read;
+  int64_t piece_length;
 };
 
 class ShardedStorage : public HollowStorage {
@@ -52,7 +53,9 @@ class ShardedStorage : public HollowStorage {
   bool is_replica;
 };
 
-at::Tensor unread_tensor(at::IntArrayRef sizes, at::ScalarType type, ReadRange read);
+/// `piece_length` is for `read_in_pieces`. Leave it out if reading a range costs as much as reading all.
+at::Tensor unread_tensor(at::IntArrayRef sizes, at::ScalarType type, ReadRange read,
+                         std::optional<int64_t> piece_length = {});
 bool is_unread(const at::Tensor& tensor);
 /// The same values in another type, still unread if they were.
 at::Tensor retyped(const at::Tensor& tensor, at::ScalarType type);
@@ -60,6 +63,8 @@ at::Tensor retyped(const at::Tensor& tensor, at::ScalarType type);
 at::Tensor read_range(const at::Tensor& tensor, int64_t begin, int64_t count);
 /// The same for all of it, in its shape.
 at::Tensor read_values(const at::Tensor& tensor);
+/// The same, flat, and one piece after the other.
+void read_in_pieces(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& take);
 
 at::Tensor sharded_tensor(at::IntArrayRef sizes, const Piece& mine, bool is_replica);
 bool is_sharded(const at::Tensor& tensor);
@@ -71,7 +76,7 @@ Piece own_piece(const at::Tensor& tensor);
 std::pair<const void*, int64_t> address_of(const at::Tensor& tensor);
 
 /// Runs `work` on rank 0, as on_main does. It gets `tensors` with an unread one in the place of each sharded one, and
-/// the other ranks send what it reads of those. So rank 0 needs room for only one at a time.
+/// the other ranks send what it reads of those. So rank 0 needs room for only that.
 std::string on_main_with_whole(World& world, const TensorMap& tensors,
                                const std::function<std::string(const TensorMap&)>& work);
 

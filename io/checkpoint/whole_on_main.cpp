@@ -15,8 +15,10 @@ struct Span {
   int64_t count = 0;
 };
 
-// Only rank 0 gets it.
-at::Tensor collect_on_main(World& world, const at::Tensor& sharded) {
+// Rank 0 says which elements, and only it gets them.
+at::Tensor collect_on_main(World& world, const at::Tensor& tensor, Span wanted) {
+  wanted = broadcast_object(world, wanted);
+  const at::Tensor sharded = tensor.detach().view(-1).narrow(0, wanted.offset, wanted.count);
   const Piece mine = own_piece(sharded);
   const at::Tensor values = is_replica(sharded) ? at::empty({0}, sharded.scalar_type()) : mine.values.cpu();
   const std::vector<Span> spans = gather_objects(world, Span{.offset = mine.offset, .count = values.numel()});
@@ -46,7 +48,7 @@ std::string on_main_with_whole(World& world, const TensorMap& tensors,
   while (!world.is_main()) {
     const std::string wanted = broadcast_bytes(world, "");
     if (wanted.empty()) break;
-    collect_on_main(world, tensors.at(wanted));
+    collect_on_main(world, tensors.at(wanted), {});
   }
   return on_main(world, [&] {
     const auto dismiss = c10::make_scope_exit([&] { broadcast_bytes(world, ""); });
@@ -55,9 +57,10 @@ std::string on_main_with_whole(World& world, const TensorMap& tensors,
       if (!is_sharded(tensor)) continue;
       const auto read = [&world, wanted = name, sharded = tensor](int64_t begin, int64_t count) {
         broadcast_bytes(world, wanted);
-        return collect_on_main(world, sharded).narrow(0, begin, count);
+        return collect_on_main(world, sharded, {.offset = begin, .count = count});
       };
-      tensor = unread_tensor(tensor.sizes(), tensor.scalar_type(), read);
+      constexpr int64_t piece_length = 1 << 20;
+      tensor = unread_tensor(tensor.sizes(), tensor.scalar_type(), read, piece_length);
     }
     return work(whole);
   });

@@ -50,8 +50,11 @@ void HollowStorage::empty() {
   memory_.reset();
 }
 
-at::Tensor unread_tensor(at::IntArrayRef sizes, at::ScalarType type, ReadRange read) {
-  return c10::make_intrusive<UnreadStorage>(c10::multiply_integers(sizes), type, std::move(read))->view(sizes);
+at::Tensor unread_tensor(at::IntArrayRef sizes, at::ScalarType type, ReadRange read,
+                         std::optional<int64_t> piece_length) {
+  const int64_t elements = c10::multiply_integers(sizes);
+  return c10::make_intrusive<UnreadStorage>(elements, type, std::move(read), piece_length.value_or(elements))
+      ->view(sizes);
 }
 
 bool is_unread(const at::Tensor& tensor) { return storage_as<UnreadStorage>(tensor) != nullptr; }
@@ -59,7 +62,7 @@ bool is_unread(const at::Tensor& tensor) { return storage_as<UnreadStorage>(tens
 at::Tensor retyped(const at::Tensor& tensor, at::ScalarType type) {
   const auto* storage = storage_as<UnreadStorage>(tensor);
   if (storage == nullptr || tensor.scalar_type() == type) return tensor.to(type);
-  return unread_tensor(tensor.sizes(), type, storage->read);
+  return unread_tensor(tensor.sizes(), type, storage->read, storage->piece_length);
 }
 
 at::Tensor read_range(const at::Tensor& tensor, int64_t begin, int64_t count) {
@@ -69,6 +72,13 @@ at::Tensor read_range(const at::Tensor& tensor, int64_t begin, int64_t count) {
 }
 
 at::Tensor read_values(const at::Tensor& tensor) { return read_range(tensor, 0, tensor.numel()).view(tensor.sizes()); }
+
+void read_in_pieces(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& take) {
+  const auto* storage = storage_as<UnreadStorage>(tensor);
+  const int64_t length = storage == nullptr ? tensor.numel() : storage->piece_length;
+  for (int64_t done = 0; done < tensor.numel(); done += length)
+    take(read_range(tensor, done, std::min(length, tensor.numel() - done)));
+}
 
 at::Tensor sharded_tensor(at::IntArrayRef sizes, const Piece& mine, bool is_replica) {
   return c10::make_intrusive<ShardedStorage>(c10::multiply_integers(sizes), mine.values.options(), mine, is_replica)

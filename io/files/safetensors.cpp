@@ -102,8 +102,9 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensorFile&
     file.write_at(0, &length, sizeof length);
     file.append(text);
     for (const auto& [name, values] : ordered) {
-      const at::Tensor plain = detail::read_values(values);
-      file.append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
+      detail::read_in_pieces(values, [&](const at::Tensor& piece) {
+        file.append({static_cast<const char*>(piece.const_data_ptr()), piece.nbytes()});
+      });
     }
     file.close();
   });

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from jobs import Job
 from launch import TRAIN, assert_close, assert_same_run, memory_cap, records, refused, run, summary, weights
 from samples import read_hdf5, write_hdf5
@@ -153,6 +154,25 @@ def test_an_exported_model_has_the_same_bits(name, variants):
         run(f"{flags} {variant} --output whole-{index}")
         run(f"{flags} {variant} --sharding full --output sharded-{index}", 3)
         assert_same_run(f"sharded-{index}", f"whole-{index}")
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_large_vocabulary_is_sent_and_saved_in_pieces_that_split_its_rows(tied):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 18, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.LlamaConfig(vocab_size=60_001, pad_token_id=30_000, tie_word_embeddings=tied, **sizes)
+    ids = torch.randint(60_001, (52, 16))
+    ids[:, 1:5] = torch.tensor([0, 20_001, 30_000, 60_000])
+    data = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids}
+    lockstep.export(transformers.LlamaForCausalLM(config), {key: rows[:2] for key, rows in data.items()}, "m.pt2")
+    lockstep.write_data("d.h5", data)
+    # Of three ranks, the first has two chunks of scores, the second one, and the third is idle.
+    flags = """--model m.pt2 --train d.h5 --task language-model --global-batch 26 --batch-size 20 --max-steps 2
+        --precision fp64 --optimizer sgd --lr 0.5 --bucket-size 256KB"""
+    run(f"{flags} --output whole")
+    for ranks in (1, 3):
+        run(f"{flags} --sharding full --output sharded-{ranks}", ranks)
+        assert_close(weights(f"sharded-{ranks}"), weights("whole"), 1e-12)
 
 
 def test_batch_norm_of_each_micro_batch_matches_and_what_cannot_be_sharded_is_refused():
