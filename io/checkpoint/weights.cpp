@@ -178,9 +178,11 @@ std::set<std::string> Weights::frozen() const {
 std::string digest_of(const TensorMap& tensors, const std::set<std::string>& names) {
   detail::Checksum checksum;
   for (const std::string& name : names) {
-    const at::Tensor values = detail::read_values(tensors.at(name)).to(at::kFloat);
     checksum.add(name);
-    checksum.add(values.const_data_ptr(), values.nbytes());
+    detail::read_in_pieces(tensors.at(name), [&](const at::Tensor& piece) {
+      const at::Tensor values = piece.to(at::kFloat);
+      checksum.add(values.const_data_ptr(), values.nbytes());
+    });
   }
   return checksum.hex();
 }

@@ -72,9 +72,8 @@ void ShardedGradients::vote(std::span<uint8_t> votes, bool is_through) const {
 bool ShardedGradients::goes_in_pieces(size_t block) const {
   constexpr int64_t least_rows = 64;  // Thinner products are slow.
   const Bucket& bucket = weights_.layout().buckets[block];
-  const int64_t longest = staging_.numel() / group_.size();
-  return !reproducible_ && bucket.parameters.size() == 1 && bucket.length > longest &&
-         longest >= least_rows * weights_.parameters()[bucket.parameters.front()].tensor().size(-1);
+  return !reproducible_ && bucket.parameters.size() == 1 && bucket.length > longest_chunk() &&
+         longest_chunk() >= least_rows * weights_.parameters()[bucket.parameters.front()].tensor().size(-1);
 }
 
 bool ShardedGradients::has_gradient(size_t block) const {
@@ -137,7 +136,7 @@ void ShardedGradients::reduce_in_order(const Chunk& chunk) {
 
 void ShardedGradients::start_reducing(std::span<const uint8_t> votes) {
   has_unannounced_ = false;
-  const int64_t longest = staging_.numel() / group_.size();
+  const int64_t longest = longest_chunk();
   for (size_t block = 0; block < votes.size(); ++block) {
     if (votes[block] != complete) continue;
     const Bucket& bucket = weights_.layout().buckets[block];

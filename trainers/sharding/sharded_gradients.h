@@ -38,6 +38,7 @@ class ShardedGradients final : public GradientSink, public GradientExchange, pri
   void take_in() override;
   void start_reducing(std::span<const uint8_t> votes) override;
 
+  int64_t longest_chunk() const { return staging_.numel() / group_.size(); }
   bool goes_in_pieces(size_t block) const;
   bool has_gradient(size_t block) const;
   at::Tensor take_whole(size_t block);
